@@ -1,0 +1,5 @@
+import sys
+
+from secureio.cli.main import main
+
+sys.exit(main())

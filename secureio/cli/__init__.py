@@ -1,0 +1,1 @@
+"""The `secureio` command: a module for each subcommand, with `add_arguments` and `run`."""

@@ -1,0 +1,67 @@
+import os
+import shutil
+import subprocess
+import tempfile
+from pathlib import Path
+
+import pytest
+from hypothesis import HealthCheck, settings
+
+from tests.support.python import public_python
+
+settings.register_profile(
+    "seeded", derandomize=True, deadline=None, database=None, suppress_health_check=list(HealthCheck)
+)
+settings.load_profile("seeded")
+
+
+def pytest_addoption(parser):
+    parser.addoption("--no-skips", action="store_true", help="count a skipped test as a failure")
+
+
+def pytest_runtest_setup(item):
+    if item.get_closest_marker("root") and os.geteuid() != 0:
+        pytest.skip("needs root, to act as several users")
+    if item.get_closest_marker("hadoop") and not shutil.which("javac"):
+        pytest.skip("needs a JDK (17 or newer), to run Hadoop's own classes")
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_runtest_makereport(item):
+    report = yield
+    if report.skipped and item.config.getoption("--no-skips"):
+        report.outcome = "failed"
+        report.longrepr = f"skipped under --no-skips: {report.longrepr}"
+    return report
+
+
+@pytest.fixture(autouse=True, scope="session")
+def _neutral_environment():
+    for name in ("SECUREIO_CONF_DIR", "HADOOP_CONF_DIR"):
+        os.environ.pop(name, None)
+    os.umask(0o022)
+
+
+def _public_directory():
+    path = Path(tempfile.mkdtemp(prefix="secureio-test-", dir="/tmp"))
+    path.chmod(0o755)
+    yield path
+    subprocess.run(["chmod", "-R", "u+rwx", path], check=False, capture_output=True)
+    subprocess.run(["rm", "-rf", "--one-file-system", path], check=True)
+
+
+@pytest.fixture
+def public_dir():
+    """Like tmp_path, but every uid can reach it."""
+    yield from _public_directory()
+
+
+@pytest.fixture(scope="session")
+def session_dir():
+    yield from _public_directory()
+
+
+@pytest.fixture(scope="session")
+def python(session_dir):
+    """The path of a Python that every uid can run, with this project and its dependencies."""
+    return public_python(session_dir / "python")
