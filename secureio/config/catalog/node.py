@@ -1,0 +1,45 @@
+"""The settings of the run-as rules, the launcher and job credentials."""
+
+from secureio.config.setting import Setting
+
+_EXECUTOR = "yarn.nodemanager.linux-container-executor"
+
+SETTINGS: tuple[Setting, ...] = (
+    Setting("hadoop.security.authentication", "simple", "`kerberos` selects the `secure-mode` keys"),
+    Setting(f"{_EXECUTOR}.secure-mode.limit-users", "true", "with Kerberos, run every job as one user"),
+    Setting(f"{_EXECUTOR}.secure-mode.local-user", "nobody", "that user: a name, a uid or `UID:GID`"),
+    Setting(f"{_EXECUTOR}.nonsecure-mode.limit-users", "true", "without Kerberos, run every job as one user"),
+    Setting(f"{_EXECUTOR}.nonsecure-mode.local-user", "nobody", "that user: a name, a uid or `UID:GID`"),
+    Setting(
+        f"{_EXECUTOR}.nonsecure-mode.user-pattern",
+        "^[_.A-Za-z0-9][-@_.A-Za-z0-9]{0,255}?[$]?$",
+        "without Kerberos, what a submitter's whole name must match",
+    ),
+    Setting(
+        f"{_EXECUTOR}.group",
+        None,
+        "the group of job directories, through which the shuffle server reads; "
+        "also read from `container-executor.cfg`; root's if neither sets it",
+    ),
+    Setting("secureio.node.name", None, "this node's name; its short host name unless set"),
+    Setting("secureio.node.spool-dir", "/var/spool/secureio", "where the records of jobs are kept"),
+    Setting(
+        "secureio.node.credential-key",
+        None,
+        "the public key file that verifies job credentials, or two during a rotation; "
+        "once set, every job needs a credential",
+    ),
+    Setting("secureio.node.readable-paths", None, "further paths that jobs may read and execute"),
+    Setting("secureio.node.writable-paths", None, "further paths that jobs may write; all jobs share them"),
+    Setting(
+        "secureio.node.tmp-size",
+        "25%",
+        "the most that each of a job's `/tmp`, `/var/tmp` and `/dev/shm` holds: `512m`, `4g`, or a share of memory",
+    ),
+    Setting(
+        "secureio.node.optional-layers",
+        None,
+        "layers of confinement that a job may start without, where the kernel lacks them: `landlock`, "
+        "`landlock-scopes`, `mount-namespace`, `pid-namespace`, `ipc-namespace`, `seccomp`",
+    ),
+)

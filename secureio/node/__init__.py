@@ -1,0 +1,1 @@
+"""Jobs on a node: whom they run as, their credentials, and the launcher."""

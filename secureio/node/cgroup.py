@@ -1,0 +1,99 @@
+"""A cgroup v2 of one command: it holds every process of it, daemonised or not.
+
+It is a child of the launcher's own cgroup, so the limits that systemd or a scheduler set there still apply.
+"""
+
+import contextlib
+import errno
+import os
+import signal
+import time
+
+from secureio.node.mountinfo import is_within, mounts, rebase
+
+PREFIX = "secureio-"
+# Killed processes leave within milliseconds, unless they are stuck in the kernel or free much memory.
+REMOVAL_TIMEOUT = 10.0
+
+
+def own_cgroup() -> str | None:
+    """The directory of this process's cgroup v2, if one is mounted."""
+    try:
+        with open("/proc/self/cgroup", "rb") as file:
+            paths = [os.fsdecode(line[3:].rstrip(b"\n")) for line in file if line.startswith(b"0::")]
+    except FileNotFoundError:
+        return None
+    for mount in mounts():
+        if paths and mount.kind == "cgroup2" and is_within(paths[0], mount.source):
+            directory = rebase(paths[0], mount.source, mount.point)
+            if os.path.exists(f"{directory}/cgroup.procs"):  # not if another mount covers it
+                return directory
+    return None
+
+
+def create(path: str) -> bool:
+    """Makes the cgroup. False if this machine gives none that can be frozen."""
+    try:
+        os.mkdir(path, 0o700)
+    except OSError:
+        return False
+    if not os.path.exists(f"{path}/cgroup.freeze"):
+        os.rmdir(path)
+        return False
+    return True
+
+
+def open_entrance(path: str) -> int:
+    """A descriptor that moves whoever writes `0` to it into the cgroup."""
+    return os.open(f"{path}/cgroup.procs", os.O_WRONLY)
+
+
+def set_frozen(path: str, frozen: bool) -> None:
+    with contextlib.suppress(FileNotFoundError):  # the command has just ended
+        _write(f"{path}/cgroup.freeze", b"1" if frozen else b"0")
+
+
+def is_frozen(path: str) -> bool:
+    """Whether every process has stopped, which follows `set_frozen` by a moment."""
+    with open(f"{path}/cgroup.events", "rb") as file:
+        return b"frozen 1" in file.read()
+
+
+def destroy(path: str) -> None:
+    """Kills what is left in the cgroup, frozen or not, and removes it."""
+    deadline = time.monotonic() + REMOVAL_TIMEOUT
+    while True:
+        try:
+            os.rmdir(path)
+        except FileNotFoundError:
+            return
+        except OSError as error:
+            if error.errno != errno.EBUSY or time.monotonic() > deadline:
+                raise
+            with contextlib.suppress(FileNotFoundError):
+                _kill(path)
+            time.sleep(0.005)
+        else:
+            return
+
+
+def _kill(path: str) -> None:
+    if os.path.exists(f"{path}/cgroup.kill"):
+        _write(f"{path}/cgroup.kill", b"1")
+        return
+    set_frozen(path, True)  # before Linux 5.14: frozen processes neither fork nor give up their pids
+    with open(f"{path}/cgroup.procs", "rb") as file:
+        for pid in filter(None, map(int, file)):  # 0 is a process of another pid namespace
+            with contextlib.suppress(ProcessLookupError):
+                os.kill(pid, signal.SIGKILL)
+
+
+def _write(path: str, value: bytes) -> None:
+    descriptor = os.open(path, os.O_WRONLY)
+    try:
+        os.write(descriptor, value)
+    except OSError as error:
+        if error.errno != errno.ENODEV:  # removed since it was opened
+            raise
+    finally:
+        os.close(descriptor)

@@ -1,0 +1,50 @@
+"""The mount table of this process."""
+
+import os
+import re
+from typing import NamedTuple
+
+PATH = "/proc/self/mountinfo"
+
+
+class Mount(NamedTuple):
+    device: str
+    source: str  # the directory of the file system that is shown
+    point: str
+    kind: str
+
+
+def mounts() -> list[Mount]:
+    with open(PATH, "rb") as file:
+        rows = [line.split(b" ") for line in file]
+    return [Mount(*map(_unescape, (row[2], row[3], row[4], row[row.index(b"-", 6) + 1]))) for row in rows]
+
+
+def is_within(path: str, directory: str) -> bool:
+    return path == directory or path.startswith(directory.rstrip("/") + "/")
+
+
+def rebase(path: str, old: str, new: str) -> str:
+    return os.path.normpath(os.path.join(new, os.path.relpath(path, old)))
+
+
+def aliases(path: str, table: list[Mount]) -> set[str]:
+    """Every place where the directory `path`, or a part of it, is mounted; `path` itself too."""
+    places = {path}
+    holders = [mount for mount in reversed(table) if is_within(path, mount.point)]
+    if not holders:  # a chroot hides the mount that it lies in
+        return places
+    holder = max(holders, key=lambda mount: len(mount.point))
+    source = rebase(path, holder.point, holder.source)
+    for mount in table:
+        if mount.device == holder.device and is_within(source, mount.source):
+            places.add(rebase(source, mount.source, mount.point))
+        elif mount.device == holder.device and is_within(mount.source, source):
+            places.add(mount.point)
+    return places
+
+
+def _unescape(field: bytes) -> str:
+    if b"\\" in field:
+        field = re.sub(rb"\\([0-7]{3})", lambda match: bytes([int(match[1], 8)]), field)
+    return os.fsdecode(field)

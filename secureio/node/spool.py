@@ -1,0 +1,128 @@
+"""The spool directory: a record for each command that waits or runs.
+
+Anyone may read it. A record is replaced whole, so reading needs no lock; a read-modify-write holds `lock()`.
+A record whose launcher has ended is never returned, and is cleared, with its cgroup, by whoever may.
+"""
+
+import contextlib
+import fcntl
+import logging
+import os
+import zlib
+from collections.abc import Iterator
+from typing import IO, Any
+
+from secureio import Policy, Root
+from secureio.config.config import Config
+from secureio.node import cgroup, settings
+from secureio.node.directories import open_directory
+from secureio.node.process import boot_id
+from secureio.node.record import MAX_BYTES, Record
+
+_log = logging.getLogger("secureio")
+_SUFFIX = ".json"
+_DRAFT = "record.new"
+
+
+class Spool:
+    """For one thread. Unless `create`, a directory that does not exist is a FileNotFoundError."""
+
+    def __init__(self, config: Config, *, create: bool = True) -> None:
+        policy = Policy(owner=(0, os.geteuid()), max_mode=0o644)
+        self.path = settings.spool_dir(config)
+        self.root: Root = open_directory(self.path, policy, create=create, trusted=True)
+        self._locked = False
+
+    def __enter__(self) -> "Spool":
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        self.root.close()
+
+    def open_lock_file(self, name: str) -> IO[Any]:
+        """A file that other users cannot open, and so cannot hold a lock on."""
+        return self.root.open(name, "a+b", 0, permissions=0o600)
+
+    @contextlib.contextmanager
+    def lock(self) -> Iterator[None]:
+        """Shuts out every other writer. It may be nested; never sleep or fork inside it."""
+        if self._locked:
+            yield
+            return
+        with self.open_lock_file("records.lock") as file:
+            fcntl.flock(file, fcntl.LOCK_EX)
+            try:
+                self._locked = True
+                yield
+            finally:
+                self._locked = False
+
+    @contextlib.contextmanager
+    def job_lock(self, name: str, *, exclusive: bool) -> Iterator[None]:
+        """Launchers share a job's directories. Removal needs them alone, and does not wait for that."""
+        with self.open_lock_file("jobs.lock") as file:
+            kind = fcntl.LOCK_EX | fcntl.LOCK_NB if exclusive else fcntl.LOCK_SH
+            fcntl.lockf(file, kind, 1, zlib.crc32(os.fsencode(name)))  # a byte for each job
+            yield
+
+    def records(self) -> list[Record]:
+        """The live records, oldest first."""
+        names = [entry.name for entry in self.root.scandir() if entry.name.endswith(_SUFFIX)]
+        live = []
+        for name in names:
+            if not name.startswith(boot_id()[:8]):  # not even read: a crash may have cut it short
+                self._clear(name, None)
+            elif record := self.get(name.removesuffix(_SUFFIX)):
+                if record.launcher.is_alive():
+                    live.append(record)
+                else:
+                    self._clear(name, record.cgroup)
+        return sorted(live, key=lambda record: (record.submitted, record.id))
+
+    def get(self, record_id: str) -> Record | None:
+        name = record_id + _SUFFIX
+        try:
+            return Record.decode(self.root.read_bytes(name, max_size=MAX_BYTES))
+        except FileNotFoundError:
+            return None
+        except ValueError as error:
+            raise ValueError(f"cannot read the job record {self.path}/{name}: {error}") from None
+
+    def save(self, record: Record) -> Record:
+        # Not synced to disk: no record outlives the boot.
+        with self.lock():
+            with self.root.open(_DRAFT, "wb", permissions=0o644) as file:
+                os.fchmod(file.fileno(), 0o644)
+                file.write(record.encode())
+            self.root.rename(_DRAFT, record.id + _SUFFIX)
+        return record
+
+    def update(self, record: Record, **changes: Any) -> Record:
+        """Changes some fields of the record as it is stored now."""
+        with self.lock():
+            return self.save((self.get(record.id) or record)._replace(**changes))
+
+    def remove(self, record: Record) -> None:
+        """Ends what is left of the command, and forgets it."""
+        self._clear(record.id + _SUFFIX, record.cgroup)
+
+    def _clear(self, name: str, cgroup_path: str | None) -> None:
+        if os.geteuid() not in (0, self.root.stat().st_uid):
+            return
+        try:
+            if cgroup_path:
+                cgroup.destroy(cgroup_path)
+            with self.lock():
+                self.root.unlink(name, missing_ok=True)
+        except OSError as error:
+            _log.warning("the record %s/%s stays until a later command clears it: %s", self.path, name, error)
+
+
+def live_records(config: Config) -> list[Record]:
+    """For reports, which create nothing."""
+    try:
+        spool = Spool(config, create=False)
+    except FileNotFoundError:
+        return []
+    with spool:
+        return spool.records()
