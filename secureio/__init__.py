@@ -1,0 +1,28 @@
+"""Open files that someone else controls, safely, from a privileged service."""
+
+from secureio.config.config import Config
+from secureio.config.errors import ConfigError
+from secureio.config.gate import SecureIO
+from secureio.guard.errors import IncompleteRemoval, MissingExtra, Reason, Refused, printable
+from secureio.guard.identity import ANY, NamedId
+from secureio.guard.paths import open
+from secureio.guard.policy import Policy
+from secureio.guard.root import Root
+from secureio.guard.secrets import read_secret
+
+__all__ = [
+    "ANY",
+    "Config",
+    "ConfigError",
+    "IncompleteRemoval",
+    "MissingExtra",
+    "NamedId",
+    "Policy",
+    "Reason",
+    "Refused",
+    "Root",
+    "SecureIO",
+    "open",
+    "printable",
+    "read_secret",
+]

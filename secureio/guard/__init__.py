@@ -1,0 +1,1 @@
+"""Opens first, judges the open descriptor, and only then hands it over."""

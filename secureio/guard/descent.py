@@ -1,0 +1,90 @@
+"""A depth-first position in a tree of any depth, which never follows a link or crosses a mount.
+
+It never opens "..", which leads wherever a user has moved the directory. It keeps the nearest levels open,
+and ever fewer further up, and comes down again from those to reopen the rest. So depth d takes about
+NEAR_LEVELS + log2(d) descriptors, and a level is reopened at most about log2(d) times.
+"""
+
+import errno
+import os
+from collections.abc import Iterator
+
+from secureio.guard import names
+from secureio.guard.errors import Reason, Refused
+from secureio.guard.resolvers import Beneath
+from secureio.guard.steps import LISTING
+
+NEAR_LEVELS = 8
+
+
+def means_changed(error: OSError) -> bool:
+    """Whether a directory that was listed has since gone, or become something else."""
+    if isinstance(error, Refused):
+        return error.reason is Reason.SYMLINK
+    return error.errno in (errno.ENOENT, errno.ENOTDIR)
+
+
+class Descent:
+    """Takes over `top`. Each level has a stack of subdirectories yet to visit, which the caller fills."""
+
+    def __init__(self, top: int, path: str) -> None:
+        self._names = [path]
+        self._pending: list[list[str]] = [[]]
+        self._held = {0: top}  # by level, in rising order
+        self._beneath = Beneath(self.show)
+
+    def __enter__(self) -> "Descent":
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        while self._held:
+            os.close(self._held.popitem()[1])
+
+    @property
+    def depth(self) -> int:
+        return len(self._names) - 1
+
+    @property
+    def pending(self) -> list[str]:
+        return self._pending[-1]
+
+    def show(self, name: str = ".") -> str:
+        below = "/".join(self._names[1:]) or "."
+        return names.join(names.join(self._names[0], below), name)
+
+    def fileno(self) -> int:
+        """The current directory. Valid until the next move."""
+        for level in range(next(reversed(self._held)) + 1, len(self._names)):
+            try:
+                self._hold(level, self._beneath.resolve(self._held[level - 1], self._names[level], LISTING))
+            except OSError:
+                for pending in self._pending[level:]:
+                    pending.clear()  # or each would try the same way down again
+                raise
+        return self._held[self.depth]
+
+    def enter(self, name: str) -> int:
+        fd = self._beneath.resolve(self.fileno(), name, LISTING)
+        self._names.append(name)
+        self._pending.append([])
+        self._hold(self.depth, fd)
+        return fd
+
+    def leave(self) -> str:
+        fd = self._held.pop(self.depth, None)
+        if fd is not None:
+            os.close(fd)
+        self._pending.pop()
+        return self._names.pop()
+
+    def _hold(self, depth: int, fd: int) -> None:
+        self._held[depth] = fd
+        if depth >= NEAR_LEVELS:
+            for level in list(self._too_far_above(depth)):
+                os.close(self._held.pop(level))
+
+    def _too_far_above(self, depth: int) -> Iterator[int]:
+        # A level that is a multiple of 2**k stays open until the descent is 2**(k+1) further down.
+        return (
+            level for level in self._held if level and depth - level >= max(NEAR_LEVELS, 2 * (level & -level))
+        )

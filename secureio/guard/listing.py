@@ -1,0 +1,82 @@
+"""One directory's entries, as snapshots: an entry holds no descriptor and never follows a link."""
+
+import os
+import stat
+from collections.abc import Callable, Generator, Iterator
+from typing import AnyStr, Generic, final
+
+from secureio.guard import names
+from secureio.guard.errors import blame
+from secureio.guard.steps import closing
+
+
+@final
+class Entry(Generic[AnyStr]):
+    __slots__ = ("_status", "name")
+
+    def __init__(self, name: AnyStr, status: os.stat_result | OSError) -> None:
+        self.name: AnyStr = name
+        self._status = status
+
+    def stat(self) -> os.stat_result:
+        """The entry's own stat, as it was when it was listed."""
+        if isinstance(self._status, OSError):
+            raise self._status
+        return self._status
+
+    def is_dir(self) -> bool:
+        return stat.S_ISDIR(self.stat().st_mode)
+
+    def is_file(self) -> bool:
+        return stat.S_ISREG(self.stat().st_mode)
+
+    def is_symlink(self) -> bool:
+        return stat.S_ISLNK(self.stat().st_mode)
+
+    def __repr__(self) -> str:
+        return f"<Entry {self.name!r}>"
+
+
+@final
+class Listing(Generic[AnyStr]):
+    """An iterator and a context manager, like the result of `os.scandir`. It takes over `fd`."""
+
+    def __init__(self, fd: int, path: str, like: AnyStr) -> None:
+        self._entries: Generator[Entry[AnyStr], None, None] = _owning(fd, path, like)
+        next(self._entries)  # only a generator that has started cleans up when it is dropped
+
+    def __iter__(self) -> "Listing[AnyStr]":
+        return self
+
+    def __next__(self) -> Entry[AnyStr]:
+        return next(self._entries)
+
+    def __enter__(self) -> "Listing[AnyStr]":
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        self.close()
+
+    def close(self) -> None:
+        self._entries.close()
+
+
+def entries(fd: int, directory: Callable[[], str]) -> Iterator[tuple[str, os.stat_result | OSError]]:
+    """Each name with its stat, or the error that hides it. Names that vanish meanwhile are left out."""
+    with os.scandir(fd) as found:
+        for entry in found:
+            status: os.stat_result | OSError
+            try:
+                status = os.lstat(entry.name, dir_fd=fd)
+            except FileNotFoundError:
+                continue
+            except OSError as error:
+                status = blame(error, names.join(directory(), entry.name))
+            yield entry.name, status
+
+
+def _owning(fd: int, path: str, like: AnyStr) -> Generator[Entry[AnyStr], None, None]:
+    with closing(fd):
+        yield Entry(like, OSError())  # taken by the constructor
+        for name, status in entries(fd, lambda: path):
+            yield Entry(names.same_type(name, like), status)

@@ -1,0 +1,35 @@
+"""The builtin `open`'s arguments, checked before anything is created or truncated."""
+
+import codecs
+import functools
+import io
+import operator
+import os
+from typing import NamedTuple
+
+
+class Mode(NamedTuple):
+    kind: str  # r, w, a or x
+    flags: int  # access and O_APPEND; never O_CREAT or O_TRUNC, which would act before the verdict
+
+
+@functools.lru_cache(maxsize=128, typed=True)
+def parse(mode: str, buffering: int, encoding: str | None, errors: str | None, newline: str | None) -> Mode:
+    if not isinstance(mode, str):
+        raise TypeError(f"mode takes a str such as 'rb', not {mode!r}")
+    letters = set(mode)
+    kinds = letters & set("rwax")
+    if len(letters) != len(mode) or len(kinds) != 1 or letters - set("rwax+bt") or letters >= set("bt"):
+        raise ValueError(f"invalid mode: {mode!r}")
+    unbuffered = operator.index(buffering) == 0
+    if "b" in letters:
+        if (encoding, errors, newline) != (None, None, None):
+            raise ValueError("binary mode takes no encoding, errors or newline argument")
+    elif unbuffered:
+        raise ValueError("can't have unbuffered text I/O")
+    else:
+        io.TextIOWrapper(io.BytesIO(), encoding or "locale", errors, newline)
+        codecs.lookup_error(errors or "strict")
+    (kind,) = kinds
+    access = os.O_RDWR if "+" in letters else os.O_RDONLY if kind == "r" else os.O_WRONLY
+    return Mode(kind, access | (os.O_APPEND if kind == "a" else 0))

@@ -1,0 +1,61 @@
+"""Renames. One that is told not to replace anything never does, with RENAME_NOREPLACE or without."""
+
+import errno
+import os
+import stat
+from contextlib import suppress
+
+from secureio.guard import syscalls
+from secureio.guard.steps import Resolver, parent_of
+
+_UNSUPPORTED = (errno.EINVAL, errno.ENOSYS, errno.EPERM, errno.ENOTSUP)  # NFS, an old kernel, seccomp
+
+
+def rename_beneath(resolver: Resolver, src: str, dst: str, *, overwrite: bool) -> None:
+    with parent_of(resolver, src) as (src_dir_fd, src_last), parent_of(resolver, dst) as target:
+        try:
+            must_be_directory = src.endswith("/") or dst.endswith("/")
+            if must_be_directory and not _is_directory(src_dir_fd, src_last):
+                raise syscalls.error(errno.ENOTDIR)
+            rename(src_dir_fd, src_last, *target, overwrite=overwrite)
+        except OSError as error:
+            error.filename, error.filename2 = resolver.show(src), resolver.show(dst)
+            raise
+
+
+def rename(src_dir_fd: int, src: str, dst_dir_fd: int, dst: str, *, overwrite: bool) -> None:
+    if overwrite:
+        os.rename(src, dst, src_dir_fd=src_dir_fd, dst_dir_fd=dst_dir_fd)
+        return
+    try:
+        syscalls.rename_noreplace(src_dir_fd, src, dst_dir_fd, dst)
+    except OSError as error:
+        if error.errno not in _UNSUPPORTED:
+            raise
+        _claim_then_move(src_dir_fd, src, dst_dir_fd, dst)
+
+
+def _is_directory(dir_fd: int, name: str) -> bool:
+    return stat.S_ISDIR(os.lstat(name, dir_fd=dir_fd).st_mode)
+
+
+def _claim_then_move(src_dir_fd: int, src: str, dst_dir_fd: int, dst: str) -> None:
+    """`link` and `mkdir` both fail on a name that is taken."""
+    if _is_directory(src_dir_fd, src):
+        os.mkdir(dst, 0o700, dir_fd=dst_dir_fd)
+        try:
+            os.rename(src, dst, src_dir_fd=src_dir_fd, dst_dir_fd=dst_dir_fd)
+        except OSError:
+            with suppress(OSError):
+                os.rmdir(dst, dir_fd=dst_dir_fd)
+            raise
+        return
+    os.link(src, dst, src_dir_fd=src_dir_fd, dst_dir_fd=dst_dir_fd, follow_symlinks=False)
+    try:
+        os.unlink(src, dir_fd=src_dir_fd)
+    except FileNotFoundError:
+        pass  # the new name is now the only one, so it must stay
+    except OSError:
+        with suppress(OSError):
+            os.unlink(dst, dir_fd=dst_dir_fd)
+        raise
