@@ -35,6 +35,8 @@ def create(path: str) -> bool:
     """Makes the cgroup. False if this machine gives none that can be frozen."""
     try:
         os.mkdir(path, 0o700)
+    except FileExistsError:  # a rerun, while a process of the last run is stuck in the kernel
+        set_frozen(path, False)
     except OSError:
         return False
     if not os.path.exists(f"{path}/cgroup.freeze"):
@@ -46,6 +48,14 @@ def create(path: str) -> bool:
 def open_entrance(path: str) -> int:
     """A descriptor that moves whoever writes `0` to it into the cgroup."""
     return os.open(f"{path}/cgroup.procs", os.O_WRONLY)
+
+
+def open_kill_switch(path: str) -> int | None:
+    """A descriptor that kills all in the cgroup when `1` is written to it. None before Linux 5.14."""
+    try:
+        return os.open(f"{path}/cgroup.kill", os.O_WRONLY)
+    except FileNotFoundError:
+        return None
 
 
 def set_frozen(path: str, frozen: bool) -> None:

@@ -1,7 +1,7 @@
 """Suspends, resumes and ends a running command from outside, keeping its record true.
 
 Call these under `Spool.lock()`, with a record read under it. Each can be repeated safely. A record says SSUSP
-before its processes stop and until they run again, so a caller that dies halfway leaves nothing frozen unseen.
+before its processes stop and until they run again, so a caller that dies halfway hides nothing frozen.
 """
 
 import signal

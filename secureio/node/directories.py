@@ -2,7 +2,8 @@
 
 import os
 
-from secureio import ANY, Policy, Reason, Refused, Root
+from secureio import ANY, Policy, Reason, Root
+from secureio.guard.errors import refusal
 
 
 def open_directory(path: str, policy: Policy, *, create: bool, trusted: bool) -> Root:
@@ -25,5 +26,6 @@ def closed_to_others(root: Root) -> Root:
     mode = root.stat().st_mode & 0o7777
     if mode & 0o022:
         root.close()
-        raise Refused(Reason.MODE, root.path, expected=0o755, actual=mode)
+        message = f"Mode {mode:04o} for the directory {root.path} lets others write to it; make it 0755"
+        raise refusal(Reason.MODE, root.path, message, 0o755, mode)
     return root

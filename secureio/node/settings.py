@@ -3,16 +3,24 @@
 import os
 
 from secureio.config.config import Config
-from secureio.config.errors import ConfigError
+
+SPOOL_DIR = "secureio.node.spool-dir"
+LOCAL_DIRS = "yarn.nodemanager.local-dirs"
 
 
 def node_name(config: Config) -> str:
-    return (config.get("secureio.node.name") or "").strip() or os.uname().nodename.partition(".")[0]
+    return config.get_text("secureio.node.name") or os.uname().nodename.partition(".")[0]
 
 
 def spool_dir(config: Config) -> str:
-    key = "secureio.node.spool-dir"
-    return _absolute(config, key, config.get_text(key) or "")
+    return _absolute(config, SPOOL_DIR, config.get_text(SPOOL_DIR))
+
+
+def local_dirs(config: Config) -> list[str]:
+    directories = paths(config, LOCAL_DIRS)
+    if not directories:
+        raise config.invalid(LOCAL_DIRS, "must name a directory")
+    return directories
 
 
 def paths(config: Config, key: str) -> list[str]:
@@ -27,6 +35,6 @@ def origin(config: Config, key: str) -> str:
 def _absolute(config: Config, key: str, path: str) -> str:
     if path.startswith("file:"):  # Hadoop takes its directories as URIs too
         path = path.removeprefix("file:").removeprefix("//")
-    if not path.startswith("/") or "${" in path:
-        raise ConfigError(f"{origin(config, key)}: {path!r} is not an absolute path")
+    if not path.startswith("/"):
+        raise config.invalid(key, f"{path!r} is not an absolute path")
     return "/" + "/".join(part for part in path.split("/") if part not in ("", "."))

@@ -92,7 +92,6 @@ class Spool:
         # Not synced to disk: no record outlives the boot.
         with self.lock():
             with self.root.open(_DRAFT, "wb", permissions=0o644) as file:
-                os.fchmod(file.fileno(), 0o644)
                 file.write(record.encode())
             self.root.rename(_DRAFT, record.id + _SUFFIX)
         return record

@@ -21,6 +21,11 @@ SETTINGS: tuple[Setting, ...] = (
         "the group of job directories, through which the shuffle server reads; "
         "also read from `container-executor.cfg`; root's if neither sets it",
     ),
+    Setting(
+        "yarn.nodemanager.local-dirs",
+        "${hadoop.tmp.dir}/nm-local-dir",
+        "the disks that hold jobs' directories",
+    ),
     Setting("secureio.node.name", None, "this node's name; its short host name unless set"),
     Setting("secureio.node.spool-dir", "/var/spool/secureio", "where the records of jobs are kept"),
     Setting(
@@ -29,12 +34,18 @@ SETTINGS: tuple[Setting, ...] = (
         "the public key file that verifies job credentials, or two during a rotation; "
         "once set, every job needs a credential",
     ),
+    Setting(
+        "secureio.node.user-database",
+        "auto",
+        "`files` always gives jobs generated passwd and group files, for programs that do not use NSS",
+    ),
     Setting("secureio.node.readable-paths", None, "further paths that jobs may read and execute"),
     Setting("secureio.node.writable-paths", None, "further paths that jobs may write; all jobs share them"),
     Setting(
         "secureio.node.tmp-size",
         "25%",
-        "the most that each of a job's `/tmp`, `/var/tmp` and `/dev/shm` holds: `512m`, `4g`, or a share of memory",
+        "the most that each of a job's `/tmp`, `/var/tmp` and `/dev/shm` holds: "
+        "`512m`, `4g`, or a share of memory",
     ),
     Setting(
         "secureio.node.optional-layers",

@@ -1,0 +1,25 @@
+"""secureio clean"""
+
+import argparse
+import sys
+
+from secureio.cli.common import FINE, REFUSED, load_config
+from secureio.guard.names import printable
+from secureio.node.job_directories import remove_job
+from secureio.node.launcher import require_root
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("--job", required=True, metavar="ID", help="the job whose directories go")
+
+
+def run(args: argparse.Namespace) -> int:
+    require_root("clean")
+    removed, failures = remove_job(load_config(args, root_only=True), args.job)
+    for path in removed:
+        print(f"removed {printable(path)}")
+    for failure in failures:
+        print(f"secureio: {printable(str(failure))}", file=sys.stderr)
+    if not (removed or failures):
+        print(f"the job {args.job} has no directory on this node")
+    return REFUSED if failures else FINE
