@@ -1,0 +1,107 @@
+"""The one place where settings change a check, and the only check that they change is of owner and group."""
+
+import grp
+import os
+import pwd
+import time
+from collections.abc import Iterable
+from typing import BinaryIO, cast, final
+
+from secureio.config.catalog.gate import ALLOWED_OWNERS, LIMIT_USER
+from secureio.config.config import Config
+from secureio.guard.paths import open_with_policy
+from secureio.guard.identity import ANY, NamedId, Principal, Principals
+from secureio.guard.policy import Policy
+
+_HINT = (
+    f"list further owners in {ALLOWED_OWNERS}, or set {LIMIT_USER}=false to compare neither owner nor group"
+)
+# Java's modes, and Python's that neither create nor truncate.
+_RANDOM_MODES = {"r": "rb", "rb": "rb", "rw": "r+b", "r+": "r+b", "r+b": "r+b", "rb+": "r+b"}
+_NAME_LIFETIME = 60.0  # seconds: spares the directory service, yet a renumbered account is soon noticed
+_MAX_NAMES = 4096
+
+
+@final
+class SecureIO:
+    """Hadoop's SecureIOUtils: opens a file if it belongs to the expected user, as the settings define that."""
+
+    def __init__(self, config: Config) -> None:
+        self._limit_user = config.get_bool(LIMIT_USER)
+        self._names: dict[tuple[str, bool], tuple[NamedId, float]] = {}
+        entries = config.get_list(ALLOWED_OWNERS) if self._limit_user else []
+        self._allowed_owners = [self._allowed_owner(entry, config) for entry in entries]
+
+    @property
+    def limit_user(self) -> bool:
+        """Whether owner and group are compared."""
+        return self._limit_user
+
+    def policy_for(self, expected_owner: Principals, expected_group: Principals = ANY) -> Policy:
+        """The policy that the settings give. A user or group that is unknown here matches no file."""
+        if expected_owner is None or expected_group is None:
+            raise TypeError("the expected owner and group cannot be None; pass secureio.ANY to accept any")
+        if not self._limit_user:
+            return Policy(owner=ANY)
+        return Policy(
+            owner=self._resolve(expected_owner, self._allowed_owners, is_user=True),
+            group=self._resolve(expected_group, [], is_user=False),
+            hint=_HINT,
+        )
+
+    def open_for_read(
+        self,
+        path: str | bytes | os.PathLike[str],
+        expected_owner: Principals,
+        expected_group: Principals = ANY,
+    ) -> BinaryIO:
+        return self.open_for_random_read(path, "r", expected_owner, expected_group)
+
+    def open_for_random_read(
+        self,
+        path: str | bytes | os.PathLike[str],
+        mode: str,
+        expected_owner: Principals,
+        expected_group: Principals = ANY,
+    ) -> BinaryIO:
+        """Opens an existing file, with mode "r" or "rw" (Python's "rb" or "r+b")."""
+        if mode not in _RANDOM_MODES:
+            raise ValueError(f"mode must be 'r' or 'rw', not {mode!r}")
+        policy = self.policy_for(expected_owner, expected_group)
+        return cast(BinaryIO, open_with_policy(path, _RANDOM_MODES[mode], policy))
+
+    def create_for_write(self, path: str | bytes | os.PathLike[str], permissions: int) -> BinaryIO:
+        """Creates a file with exactly this mode, whatever the umask; FileExistsError if the name is taken."""
+        return cast(BinaryIO, open_with_policy(path, "xb", Policy(owner=ANY), permissions=permissions))
+
+    def _resolve(self, who: Principals, others: list[NamedId | int], *, is_user: bool) -> Principals:
+        if who is ANY:
+            return ANY
+        is_many = isinstance(who, Iterable) and not isinstance(who, str | bytes | NamedId)
+        entries = list(who) if is_many else [who]
+        return [self._look_up(one, is_user) if isinstance(one, str) else one for one in entries] + others
+
+    def _look_up(self, name: str, is_user: bool) -> NamedId:
+        now = time.monotonic()
+        known = self._names.get((name, is_user))
+        if known is not None and now < known[1]:
+            return known[0]
+        try:
+            found = NamedId(name, pwd.getpwnam(name).pw_uid if is_user else grp.getgrnam(name).gr_gid)
+        except (KeyError, ValueError):
+            return NamedId(name, None)
+        if len(self._names) >= _MAX_NAMES:
+            self._names.clear()
+        self._names[name, is_user] = (found, now + _NAME_LIFETIME)
+        return found
+
+    def _allowed_owner(self, entry: str, config: Config) -> NamedId | int:
+        uid, _, gid = entry.partition(":")  # as local-user may be written
+        if entry.isascii() and uid.isdigit() and (gid.isdigit() or entry == uid):
+            if len(uid) > 10 or int(uid) >= 2**32 - 1:
+                raise config.invalid(ALLOWED_OWNERS, f"{uid} is too large for a uid")
+            return int(uid)
+        owner = self._look_up(entry, is_user=True)
+        if owner.id is None:
+            raise config.invalid(ALLOWED_OWNERS, f"there is no user {entry!r} here; give a name or a uid")
+        return owner
