@@ -42,8 +42,8 @@ def _neutral_environment():
     os.umask(0o022)
 
 
-def _public_directory():
-    path = Path(tempfile.mkdtemp(prefix="secureio-test-", dir="/tmp"))
+def _public_directory(parent="/tmp"):
+    path = Path(tempfile.mkdtemp(prefix="secureio-test-", dir=parent))
     path.chmod(0o755)
     yield path
     subprocess.run(["chmod", "-R", "u+rwx", path], check=False, capture_output=True)
@@ -54,6 +54,12 @@ def _public_directory():
 def public_dir():
     """Like tmp_path, but every uid can reach it."""
     yield from _public_directory()
+
+
+@pytest.fixture
+def memory_dir():
+    """A public directory on tmpfs, for tests that would spend their time in fsync."""
+    yield from _public_directory("/dev/shm")
 
 
 @pytest.fixture(scope="session")

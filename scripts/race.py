@@ -1,0 +1,48 @@
+"""The long form of the race tests. As root, from the checkout: python -m scripts.race"""
+
+import argparse
+import math
+import os
+import sys
+import tempfile
+from collections import Counter
+from pathlib import Path
+
+from tests.guard.kernels import RESOLVERS, degrade
+from tests.guard.racing import RACES, Race
+from tests.support.processes import in_child
+
+
+def run(race: Race, kernel: str, attempts: int, *, guarded: bool) -> Counter[str]:
+    def in_arena() -> Counter[str]:
+        degrade(kernel)
+        return race.run(Path(base), guarded=guarded, attempts=attempts, seconds=math.inf)
+
+    with tempfile.TemporaryDirectory(dir="/dev/shm") as base:  # a million fsyncs would take hours on a disk
+        os.chmod(base, 0o755)
+        return in_child(in_arena)
+
+
+def main() -> int:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--attempts", type=int, default=1_000_000, help="for each operation and resolver")
+    attempts = parser.parse_args().attempts
+    if os.geteuid() != 0:
+        parser.error("needs root, to run the swapping process as another user")
+    print("| Operation | Escapes, `openat2` | Escapes, walk | Calls that met a swap | `realpath` idiom |")
+    print("|---|---|---|---|---|")
+    escapes = 0
+    for operation, race in RACES.items():
+        tallies = [run(race, kernel, attempts, guarded=True) for kernel in RESOLVERS]
+        racy = run(race, "full", attempts, guarded=False)
+        both = sum(tallies, Counter())
+        escapes += both["escaped"]
+        cells = [f"{tally['escaped']} in {tally.total():,}" for tally in tallies]
+        cells.append(f"{1 - both['ok'] / both.total():.0%}")
+        cells.append(f"{'escaped' if racy['escaped'] else 'held'} within {racy.total():,}")
+        print(f"| {operation} | {' | '.join(cells)} |", flush=True)
+    return 1 if escapes else 0
+
+
+if __name__ == "__main__":
+    sys.exit(main())

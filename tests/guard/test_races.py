@@ -1,0 +1,26 @@
+import pytest
+
+from tests.guard.kernels import degrade
+from tests.guard.racing import RACES
+from tests.support.processes import in_child
+
+pytestmark = pytest.mark.root
+
+
+@pytest.mark.parametrize("kernel", ["full", "openat2-ENOSYS", "no-proc"])
+@pytest.mark.parametrize("operation", RACES)
+def test_no_operation_escapes(memory_dir, operation, kernel):
+    def race():
+        degrade(kernel)
+        return RACES[operation].run(memory_dir, guarded=True, attempts=3000, seconds=60)
+
+    tally = in_child(race)
+    assert not tally["escaped"], tally
+    assert tally["ok"], tally
+    assert operation == "walk" or tally.total() > tally["ok"], f"the swaps were never met: {tally}"
+
+
+@pytest.mark.parametrize("operation", RACES)
+def test_realpath_then_act_escapes(memory_dir, operation):
+    tally = in_child(lambda: RACES[operation].run(memory_dir, guarded=False, attempts=10**9, seconds=120))
+    assert tally["escaped"], tally

@@ -1,0 +1,263 @@
+import ctypes
+import errno
+import fcntl
+import io
+import os
+import resource
+import signal
+import stat
+import threading
+
+import pytest
+
+import secureio
+from secureio import ANY, Policy, Root
+from secureio.guard import files
+from tests.guard.helpers import SECRET, directory, link, outcome, put, refused
+from tests.guard.kernels import KERNELS, OLD, block, degrade, mount, open_descriptors
+from tests.guard.operations import OPERATIONS
+from tests.support.processes import ALICE, BOB, in_child, libc, private_mounts
+
+
+def test_results_are_real_io_objects(root, public_dir):
+    put(public_dir / "f", "é\r\n".encode())
+    for arguments, kind in ((("rb",), io.BufferedReader), (("rb", 0), io.FileIO), (("r",), io.TextIOWrapper)):
+        with root.open("f", *arguments) as file:
+            assert type(file) is kind
+            assert os.get_blocking(file.fileno())
+            assert not os.get_inheritable(file.fileno())
+    assert root.read_text("f", "utf-8") == "é\n"
+    assert root.read_text("f", encoding="latin-1", newline="") == "Ã©\r\n"
+
+
+def test_size_and_content_come_from_one_descriptor(root, public_dir):
+    put(public_dir / "f", b"old")
+    fd, status = root.open_fd("f")
+    put(public_dir / "new", b"replacement").rename(public_dir / "f")
+    with open(fd, "rb") as file:
+        assert (status.st_size, file.read()) == (3, b"old")
+
+
+def test_a_huge_sparse_file_is_refused_unread(root, public_dir, monkeypatch):
+    os.truncate(put(public_dir / "f"), 1 << 40)
+    with monkeypatch.context() as patch, refused("SIZE") as caught:
+        patch.delattr(os, "read")
+        root.read_bytes("f")
+    assert (caught.value.expected, caught.value.actual) == (256 << 20, 1 << 40)
+
+
+@pytest.mark.parametrize("size", [0, 1, 10])
+def test_max_size_is_inclusive(root, public_dir, size):
+    put(public_dir / "f", b"x" * size)
+    put(public_dir / "g", b"x" * (size + 1))
+    assert root.read_bytes("f", max_size=size) == b"x" * size
+    with refused("SIZE"):
+        root.read_text("g", max_size=size)
+
+
+@pytest.mark.parametrize(("new_size", "result"), [(2, 2), (3 << 20, 3 << 20), (1 << 40, "SIZE")])
+def test_a_file_that_changes_size_after_the_verdict(root, public_dir, monkeypatch, new_size, result):
+    path, judge = put(public_dir / "f"), files.fault
+    monkeypatch.setattr(files, "fault", lambda *given: os.truncate(path, new_size) or judge(*given))
+    verdict, data = outcome(root.read_bytes, "f", max_size=4 << 20)
+    assert (len(data) if verdict == "ok" else verdict) == result
+
+
+def test_a_file_that_reports_no_size_is_read_whole():
+    with Root("/proc/self", Policy(owner=ANY)) as proc:
+        assert proc.read_bytes("status").startswith(b"Name:")
+
+
+@pytest.mark.parametrize("kernel", KERNELS)
+def test_a_fifo_is_refused_without_being_opened(public_dir, kernel):
+    os.mkfifo(public_dir / "fifo")
+
+    def opens_seen():
+        degrade(kernel)
+        watch = libc.inotify_init1(os.O_NONBLOCK)
+        libc.inotify_add_watch(watch, bytes(public_dir / "fifo"), 0x20)  # IN_OPEN
+        with refused("TYPE"):
+            Root(public_dir, Policy(owner=ANY)).open("fifo", "rb")
+        guarded = outcome(os.read, watch, 1024)[0]
+        os.open(public_dir / "fifo", os.O_NONBLOCK)
+        return guarded, outcome(os.read, watch, 1024)[0]
+
+    assert in_child(opens_seen) == ("EAGAIN", "ok")
+
+
+@pytest.mark.parametrize("kernel", KERNELS)
+def test_a_lease_cannot_hang_the_caller(public_dir, kernel):
+    path = put(public_dir / "f")
+
+    def open_leased():
+        degrade(kernel)
+        signal.signal(signal.SIGIO, signal.SIG_IGN)
+        fcntl.fcntl(os.open(path, os.O_RDWR), fcntl.F_SETLEASE, fcntl.F_WRLCK)
+        root = Root(public_dir, Policy(owner=ANY))
+        verdicts = {outcome(OPERATIONS[name], root, "f")[0] for name in ("read_bytes", "open w")}
+        verdicts.add(outcome(secureio.open, path, owner=ANY)[0])
+        plain = threading.Thread(target=os.open, args=(path, os.O_RDONLY), daemon=True)
+        plain.start()
+        plain.join(0.2)
+        return verdicts, plain.is_alive()
+
+    assert in_child(open_leased) == ({"EAGAIN"}, True)
+
+
+def test_without_waiting_only_cached_names_resolve(root, public_dir):
+    put(public_dir / "a/f")
+    link(public_dir / "a/link", "f")
+    os.close(root.open_fd("a/f", wait=False)[0])
+    root.subroot("a", wait=False).close()
+    with pytest.raises(BlockingIOError):
+        root.open_fd("a/never-looked-up", wait=False)
+    with refused("SYMLINK"):
+        root.open_fd("a/link", wait=False)
+    assert in_child(lambda: block("openat2") or outcome(root.open_fd, "a/f", wait=False))[0] == "EAGAIN"
+
+
+def test_a_filter_that_arrives_later_is_survived(root, public_dir):
+    put(public_dir / "a/f")
+
+    def before_and_after():
+        first = root.read_bytes("a/f")
+        block("openat2", code=errno.EPERM)
+        return first, root.read_bytes("a/f")
+
+    assert in_child(before_and_after) == (b"plain", b"plain")
+
+
+def test_names_longer_than_path_max(root):
+    name = "/".join(["d" * 200] * 30)
+    root.mkdir(name, parents=True)
+    with root.open(f"{name}/f", "w") as file:
+        file.write("deep")
+    assert root.read_text(f"{name}/f") == "deep"
+
+
+def test_work_stays_in_the_directory_already_opened(root, public_dir):
+    put(public_dir / "job/f")
+    put(public_dir / "out/f", SECRET)
+    with root.subroot("job") as job:
+        (public_dir / "job").rename(public_dir / "moved")
+        link(public_dir / "job", "out")
+        assert (public_dir / "job/f").read_bytes() == SECRET
+        assert job.read_bytes("f") == b"plain"
+
+
+@pytest.mark.root
+def test_directories_are_judged_by_dir_owner_and_files_by_the_subroots_policy(root, public_dir):
+    put(directory(public_dir / "job", uid=ALICE) / "f", uid=ALICE)
+    with root.subroot("job", Policy(owner=ALICE), dir_owner=ALICE) as job:
+        assert job.read_bytes("f") == b"plain"
+    with root.subroot("job") as job, refused("OWNER"):
+        job.read_bytes("f")
+    with refused("OWNER"):
+        root.subroot("job", dir_owner=BOB)
+    with refused("OWNER"):
+        Root(public_dir / "job", root.policy, dir_owner=[BOB, "root"])
+
+
+@pytest.mark.root
+@pytest.mark.parametrize("kernel", ["full", "openat2-ENOSYS", "old", "no-proc"])
+def test_overlayfs_is_one_mount_though_its_devices_differ(public_dir, memory_dir, kernel):
+    put(memory_dir / "lower/a/f")
+    upper, work, merged = (directory(public_dir / name) for name in ("upper", "work", "merged"))
+
+    def read():
+        private_mounts()
+        options = f"lowerdir={memory_dir}/lower,upperdir={upper},workdir={work},xino=off"
+        mount("-t", "overlay", "-o", options, "none", merged)
+        assert os.stat(merged / "a/f").st_dev != os.stat(merged / "a").st_dev
+        degrade(kernel)
+        return Root(merged, Policy(owner=0)).read_bytes("a/f")
+
+    assert in_child(read) == b"plain"
+
+
+@pytest.mark.root
+def test_where_mounts_cannot_be_told_apart_nothing_opens(public_dir):
+    put(public_dir / "f")
+
+    def read():
+        block(*OLD, "name_to_handle_at")
+        root = Root(public_dir, Policy(owner=0))
+        by_fdinfo = root.read_bytes("f")
+        degrade("no-proc")
+        return by_fdinfo, outcome(root.read_bytes, "f")[0]
+
+    assert in_child(read) == (b"plain", errno.errorcode[errno.ENOTSUP])
+
+
+@pytest.mark.root
+def test_a_users_imitation_of_proc_is_not_believed(public_dir):
+    put(public_dir / "f", uid=ALICE)
+    put(public_dir / "secret", SECRET)
+    for fd in range(200):
+        link(public_dir / f"proc/self/fd/{fd}", "/secret", ALICE)
+
+    def read_in_chroot():
+        os.chroot(public_dir)
+        with secureio.open("/f", "rb", owner=ALICE) as file:
+            return file.read(), Root("/", Policy(owner=ALICE)).read_bytes("f")
+
+    assert in_child(read_in_chroot) == (b"plain", b"plain")
+
+
+@pytest.mark.root
+@pytest.mark.parametrize("kernel", ["full", "openat2-ENOSYS"])
+def test_a_nosymfollow_mount_is_honoured(public_dir, kernel):
+    def follow():
+        private_mounts()
+        mount("-t", "tmpfs", "-o", "nosymfollow,mode=755", "none", public_dir)
+        link(public_dir / "x", put(public_dir / "f").name)
+        degrade(kernel)
+        root = Root(public_dir, Policy(owner=ANY, symlinks=True))
+        return outcome(root.read_bytes, "x")[0], outcome(secureio.open, public_dir / "x", owner=ANY)[0]
+
+    assert in_child(follow) == ("ELOOP", "ELOOP")
+
+
+@pytest.mark.parametrize("kernel", ["full", "old"])
+@pytest.mark.parametrize("operation", OPERATIONS)
+def test_running_out_of_descriptors_leaks_none(memory_dir, operation, kernel):
+    def starve():
+        degrade(kernel)
+        verdicts = set()
+        for spare in range(8):
+            top = directory(memory_dir / str(spare))
+            put(top / "spare"), put(top / "a/file"), put(top / "a/dir/sub/file")
+            with Root(top, Policy(owner=ANY)) as root:
+                before = open_descriptors()
+                free = [fd for fd in range(200) if fd not in before]
+                resource.setrlimit(resource.RLIMIT_NOFILE, (free[spare], 200))
+                verdicts |= {
+                    outcome(OPERATIONS[operation], root, f"a/{n}")[0] for n in ("file", "dir", "new")
+                }
+                resource.setrlimit(resource.RLIMIT_NOFILE, (200, 200))
+                assert open_descriptors() == before
+        return verdicts
+
+    assert "EMFILE" in in_child(starve)
+
+
+def test_stat_and_readlink_describe_the_link_itself(root, public_dir):
+    link(public_dir / "x", "caf\udce9")
+    assert stat.S_ISLNK(root.stat("x").st_mode)
+    assert (root.readlink("x"), root.readlink(b"x")) == ("caf\udce9", b"caf\xe9")
+    assert os.path.samestat(root.stat(), os.stat(public_dir))
+    with refused("SYMLINK"):
+        root.stat("x", follow_symlinks=True)
+
+
+def test_a_child_made_without_pythons_fork_hooks_reads_its_own_descriptors(root, public_dir):
+    put(public_dir / "f")
+    with open(put(public_dir / "secret", SECRET), "rb") as decoy:
+        pid = ctypes.PyDLL(None).fork()
+        if pid == 0:
+            try:
+                os.close(decoy.fileno())  # the guard's next descriptor has this number, as does the decoy
+                os._exit(0 if root.read_bytes("f") == b"plain" else 1)
+            finally:
+                os._exit(2)
+        assert os.waitpid(pid, 0)[1] == 0
