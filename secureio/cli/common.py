@@ -4,6 +4,9 @@ import argparse
 import json
 
 from secureio.config.config import Config
+from secureio.config.gate import SecureIO
+from secureio.guard.identity import ANY
+from secureio.guard.policy import Policy
 
 FINE, REFUSED, BAD_USAGE = 0, 1, 2
 
@@ -25,6 +28,16 @@ def add_config_arguments(parser: argparse.ArgumentParser) -> None:
 
 def add_json_argument(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--json", action="store_true", help="print JSON")
+
+
+def add_policy_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("--owner", required=True, type=name_or_id, metavar="USER", help="the expected owner")
+    parser.add_argument("--group", default=ANY, type=name_or_id, help="the expected group (default: any)")
+
+
+def load_policy(args: argparse.Namespace) -> tuple[Policy, Config]:
+    config = load_config(args)
+    return SecureIO(config).policy_for(args.owner, args.group), config
 
 
 def load_config(args: argparse.Namespace, *, root_only: bool = False) -> Config:

@@ -130,7 +130,7 @@ def _create(resolver: Resolver, name: str, flags: int, metadata: Metadata) -> in
 def read_all(fd: int, size: int, max_size: int, resolver: Resolver, name: str) -> bytes:
     """`size` is only what fstat said: the file may have changed since, or be one that has no size."""
     if size > max_size:
-        raise _too_large(resolver.show(name), max_size, size)
+        raise too_large(resolver.show(name), max_size, size)
     data = os.read(fd, size + 1)
     if len(data) == size:
         return data
@@ -140,7 +140,7 @@ def read_all(fd: int, size: int, max_size: int, resolver: Resolver, name: str) -
         chunks.append(data)
         total += len(data)
     if total > max_size:
-        raise _too_large(resolver.show(name), max_size, total)
+        raise too_large(resolver.show(name), max_size, total)
     return b"".join(chunks)
 
 
@@ -151,6 +151,6 @@ def check_max_size(max_size: int) -> None:
         raise ValueError(f"max_size cannot be negative: {max_size}")
 
 
-def _too_large(path: str, max_size: int, size: int) -> Refused:
+def too_large(path: str, max_size: int, size: int) -> Refused:
     message = f"Path {path} has at least {size} bytes, over the max_size of {max_size}"
     return refusal(Reason.SIZE, path, message, max_size, size)

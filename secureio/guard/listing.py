@@ -2,7 +2,7 @@
 
 import os
 import stat
-from collections.abc import Callable, Generator, Iterator
+from collections.abc import Generator
 from typing import AnyStr, Generic, final
 
 from secureio.guard import names
@@ -61,9 +61,9 @@ class Listing(Generic[AnyStr]):
         self._entries.close()
 
 
-def entries(fd: int, directory: Callable[[], str]) -> Iterator[tuple[str, os.stat_result | OSError]]:
-    """Each name with its stat, or the error that hides it. Names that vanish meanwhile are left out."""
-    with os.scandir(fd) as found:
+def _owning(fd: int, path: str, like: AnyStr) -> Generator[Entry[AnyStr], None, None]:
+    with closing(fd), os.scandir(fd) as found:
+        yield Entry(like, OSError())  # taken by the constructor
         for entry in found:
             status: os.stat_result | OSError
             try:
@@ -71,12 +71,5 @@ def entries(fd: int, directory: Callable[[], str]) -> Iterator[tuple[str, os.sta
             except FileNotFoundError:
                 continue
             except OSError as error:
-                status = blame(error, names.join(directory(), entry.name))
-            yield entry.name, status
-
-
-def _owning(fd: int, path: str, like: AnyStr) -> Generator[Entry[AnyStr], None, None]:
-    with closing(fd):
-        yield Entry(like, OSError())  # taken by the constructor
-        for name, status in entries(fd, lambda: path):
-            yield Entry(names.same_type(name, like), status)
+                status = blame(error, names.join(path, entry.name))
+            yield Entry(names.same_type(entry.name, like), status)

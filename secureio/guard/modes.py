@@ -28,7 +28,7 @@ def parse(mode: str, buffering: int, encoding: str | None, errors: str | None, n
     elif unbuffered:
         raise ValueError("can't have unbuffered text I/O")
     else:
-        io.TextIOWrapper(io.BytesIO(), encoding or "locale", errors, newline)
+        io.TextIOWrapper(io.BytesIO(), "locale" if encoding is None else encoding, errors, newline)
         codecs.lookup_error(errors or "strict")
     (kind,) = kinds
     access = os.O_RDWR if "+" in letters else os.O_RDONLY if kind == "r" else os.O_WRONLY

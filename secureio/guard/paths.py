@@ -3,7 +3,6 @@
 import errno
 import os
 import stat
-from collections.abc import Callable
 from typing import IO, Any
 
 from secureio.guard import files, names, procfs, syscalls
@@ -17,31 +16,21 @@ from secureio.guard.steps import DIRECTORY, MAX_LINKS, Link, opener, push, step
 PROC_ROOT_INODE = 1
 _ONLY_ROOT = root_and((), "link_owners")
 
-Observer = Callable[[str, os.stat_result, str | None], None]  # a component, its stat, a link's target
-
 
 class FullPaths:
-    """A `Resolver`. `observer` is told of each component reached, the one that is refused included."""
+    """A `Resolver`."""
 
-    def __init__(
-        self,
-        link_owners: Principals = (),
-        ancestor_owners: Principals = ANY,
-        observer: Observer | None = None,
-    ) -> None:
+    def __init__(self, link_owners: Principals = (), ancestor_owners: Principals = ANY) -> None:
         self.link_owners = _ONLY_ROOT if link_owners == () else root_and(link_owners, "link_owners")
-        self.ancestor_owners = (
-            None if ancestor_owners is ANY else root_and(ancestor_owners, "ancestor_owners")
-        )
-        self.observer = observer
+        self.ancestors = None if ancestor_owners is ANY else root_and(ancestor_owners, "ancestor_owners")
 
     def locate(self, name: str, flags: int, wait: bool = True) -> int:
-        if self.ancestor_owners is None and self.observer is None:
+        if self.ancestors is None:
             fd = syscalls.openat2(syscalls.AT_FDCWD, name, flags, syscalls.RESOLVE_NO_SYMLINKS)
             if fd >= 0:
                 return fd
         with blaming(name):
-            return _Walk(self, name).run(flags)
+            return PathWalk(self, name).run(flags)
 
     def reopen(self, fd: int, status: os.stat_result, flags: int) -> int | None:
         return procfs.reopen(fd, status, flags)
@@ -50,7 +39,7 @@ class FullPaths:
         return name
 
 
-class _Walk:
+class PathWalk:
     def __init__(self, rules: FullPaths, path: str) -> None:
         self.rules, self.path = rules, path
         self.pending: list[str] = []
@@ -59,12 +48,10 @@ class _Walk:
 
     def run(self, flags: int) -> int:
         path = self.path
-        if self.rules.ancestor_owners is not None and not path.startswith("/"):
+        if self.rules.ancestors is not None and not path.startswith("/"):
             path = names.join(os.getcwd(), path)
         try:
-            self._arrive(opener()("/" if path.startswith("/") else ".", DIRECTORY, dir_fd=None), path)
-            flags = push(self.pending, path, flags)
-            self._finish(flags)
+            self._finish(self._go_to(path, flags))
         except BaseException:
             if self.fd >= 0:
                 os.close(self.fd)
@@ -76,33 +63,36 @@ class _Walk:
         while self.pending:
             part = self.pending.pop()
             self._check_ancestor()
-            found = step(self.fd, part, DIRECTORY if self.pending else flags)
+            found = self._step(part, DIRECTORY if self.pending else flags)
             if not isinstance(found, Link):
-                self._move_to(found, part, names.join(self.reached, part))
+                self._move_to(found, names.join(self.reached, part))
                 continue
-            if self.rules.observer:
-                self.rules.observer(part, found.status, found.target)
             self._check_link(part, found)
             links += 1
             if links > MAX_LINKS or not syscalls.mount_follows_links(self.fd):
                 raise syscalls.error(errno.ELOOP)
-            if found.target.startswith("/"):
-                self._arrive(opener()("/", DIRECTORY, dir_fd=None), found.target)
-            flags = push(self.pending, found.target, flags)
+            flags = self._go_to(found.target, flags)
 
-    def _arrive(self, fd: int, path: str) -> None:
-        start = "/" if path.startswith("/") else "."
-        self._move_to(fd, start, start)
+    def _go_to(self, path: str, flags: int) -> int:
+        if path.startswith("/") or self.fd < 0:
+            self._start_at("/" if path.startswith("/") else ".")
+        if not path.strip("/") and not self.pending and not flags & os.O_PATH:
+            path = "."  # the starting descriptor is O_PATH, and the caller wants more
+        return push(self.pending, path, flags)
 
-    def _move_to(self, fd: int, part: str, reached: str) -> None:
+    def _step(self, part: str, flags: int) -> int | Link:
+        return step(self.fd, part, flags)
+
+    def _start_at(self, start: str) -> None:
+        self._move_to(opener()(start, DIRECTORY, dir_fd=None), start)
+
+    def _move_to(self, fd: int, reached: str) -> None:
         previous, self.fd, self.reached = self.fd, fd, reached
         if previous >= 0:
             os.close(previous)
-        if self.rules.observer:
-            self.rules.observer(part, os.fstat(fd), None)
 
     def _check_ancestor(self) -> None:
-        trusted = self.rules.ancestor_owners
+        trusted = self.rules.ancestors
         if trusted is None:
             return
         directory = os.fstat(self.fd)
