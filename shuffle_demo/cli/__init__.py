@@ -1,0 +1,1 @@
+"""The `shuffle-demo` command: a module for each subcommand, with `add_arguments` and `run`."""

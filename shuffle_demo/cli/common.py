@@ -1,0 +1,123 @@
+"""Options and input files that the subcommands share. A secret never goes on a command line or into a log."""
+
+import argparse
+import importlib.util
+import logging
+import os
+import sys
+from collections.abc import Sequence
+
+import secureio
+from secureio import ANY, Config, MissingExtra
+from shuffle_demo.formats.tokens import MAX_TOKEN_FILE_SIZE, read_job_secret
+from shuffle_demo.formats.writable import FormatError
+from shuffle_demo.server.settings import MAX_PORT
+from shuffle_demo.store.registration import MAX_SECRET_SIZE
+
+FINE, REFUSED, BAD_USAGE = 0, 1, 2
+
+log = logging.getLogger("shuffle_demo")
+
+
+def add_config_arguments(parser: argparse.ArgumentParser) -> None:
+    group = parser.add_argument_group("configuration")
+    group.add_argument("--conf", action="append", default=[], metavar="PATH", help="a file or folder")
+    group.add_argument(
+        "-D", action="append", default=[], type=_setting, metavar="KEY=VALUE", help="one setting"
+    )
+
+
+def add_state_argument(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("--state-dir", required=True, type=path, metavar="DIR", help="where jobs are kept")
+
+
+def add_job_argument(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("--job", required=True, help="such as job_1700000000000_0001")
+
+
+def add_secret_arguments(parser: argparse.ArgumentParser) -> None:
+    group = parser.add_mutually_exclusive_group(required=True)
+    group.add_argument(
+        "--token-file", type=path, metavar="F", help="Hadoop's token file; - is standard input"
+    )
+    group.add_argument("--secret-file", type=path, metavar="F", help="the raw key; - is standard input")
+
+
+def load_config(args: argparse.Namespace, options: dict[str, str] | None = None) -> Config:
+    return Config.load(*args.conf, overrides=dict(args.D) | (options or {}))
+
+
+def require_extra(extra: str, feature: str, *modules: str) -> None:
+    if not all(map(importlib.util.find_spec, modules)):
+        raise MissingExtra(extra, feature)
+
+
+def require_server() -> None:
+    require_extra("shuffle", "The shuffle server", "httptools", "uvloop", "prometheus_client")
+
+
+def read_input(name: str, max_size: int) -> bytes:
+    """A file that may be a job's own, so root must not follow that job's links."""
+    if name == "-":
+        data = sys.stdin.buffer.read(max_size + 1)
+    else:
+        with secureio.open(name, "rb", owner=ANY, link_owners=[os.geteuid()]) as file:
+            data = file.read(max_size + 1)
+    if len(data) > max_size:
+        raise ValueError(f"{name} is over the limit of {max_size} bytes")
+    return data
+
+
+def job_secret(args: argparse.Namespace) -> bytes:
+    if args.secret_file:
+        return _raw_secret(args.secret_file)
+    try:
+        secret, job = read_job_secret(read_input(args.token_file, MAX_TOKEN_FILE_SIZE))
+    except FormatError as error:
+        raise ValueError(f"cannot use {args.token_file} as a Hadoop token file: {error}") from None
+    if job not in (None, args.job):
+        raise ValueError(f"{args.token_file} is the token file of {job:.80}, not of {args.job}")
+    return secret
+
+
+def _raw_secret(name: str) -> bytes:
+    secret = read_input(name, MAX_SECRET_SIZE)
+    if not secret:
+        raise ValueError(f"{name} is empty")
+    if secret.startswith((b"HDTS\0", b"HDTS\1")):
+        raise ValueError(f"{name} is a Hadoop token file: give it as --token-file")
+    if secret.endswith(b"\n") and secret.isascii() and secret.decode().rstrip("\r\n").isprintable():
+        log.warning("%s ends with a line break, which counts as part of the key", name)
+    return secret
+
+
+def print_table(rows: Sequence[Sequence[object]], indent: str = "") -> None:
+    cells = [["-" if cell is None else str(cell) for cell in row] for row in rows]
+    widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
+    for row in cells:
+        print(indent + "   ".join(map(str.ljust, row, widths)).rstrip())
+
+
+def path(text: str) -> str:
+    if not text:
+        raise argparse.ArgumentTypeError("the path is empty")
+    return text
+
+
+def port(text: str) -> int:
+    if not (text.isdecimal() and len(text) <= 5 and int(text) <= MAX_PORT):
+        raise argparse.ArgumentTypeError(f"{text!r} is not a port from 0 to {MAX_PORT}")
+    return int(text)
+
+
+def chosen_port(args: argparse.Namespace, config: Config) -> int:
+    if args.port is None:
+        return config.get_int("mapreduce.shuffle.port", minimum=0, maximum=MAX_PORT)
+    return int(args.port)
+
+
+def _setting(text: str) -> tuple[str, str]:
+    key, *value = text.split("=", 1)
+    if not value or not key.strip():
+        raise argparse.ArgumentTypeError(f"{text!r} is not KEY=VALUE")
+    return key, value[0]

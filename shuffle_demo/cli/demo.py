@@ -1,0 +1,64 @@
+"""`demo`: every line that it prints comes from a real response of a real server."""
+
+import argparse
+import os
+import signal
+import sys
+from collections import Counter
+from itertools import chain
+
+from secureio import printable
+from shuffle_demo.cli import common
+from shuffle_demo.demo import attacks, wordcount
+from shuffle_demo.demo.node import Node, temporary_node
+from shuffle_demo.demo.texts import BUILT_IN, read_text
+from shuffle_demo.server.settings import read_algorithm
+
+SUMMARY = "count words over the shuffle server, then show what it refuses"
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("files", nargs="*", metavar="TEXT_FILE", help="default: a built-in text")
+
+
+def run(args: argparse.Namespace) -> int:
+    common.require_server()
+    texts = [read_text(name) for name in args.files] or [BUILT_IN]
+    signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))  # so that it cleans up
+    options = [f"--conf={os.path.abspath(path)}" for path in args.conf]
+    options += [f"-D{key}={value}" for key, value in args.D]
+    # The machine's own Hadoop configuration has no say in a demo.
+    for name in ("SECUREIO_CONF_DIR", "HADOOP_CONF_DIR"):
+        os.environ.pop(name, None)
+    with temporary_node(options, read_algorithm(common.load_config(args))) as node:
+        counted = _count_words(node, texts)
+        print()
+        guarded = _attack(node)
+    return common.FINE if counted and guarded else common.REFUSED
+
+
+def _count_words(node: Node, texts: list[str]) -> bool:
+    counts = wordcount.count_over_shuffle(node, texts)
+    agree = counts == Counter(chain.from_iterable(map(wordcount.words, texts)))
+    maps, reducers = wordcount.MAPS, wordcount.REDUCERS
+    print(f"Word count: {maps} maps wrote spill files, and {reducers} reducers fetched them over HTTP.")
+    verdict = "matches" if agree else "DOES NOT MATCH"
+    print(f"  {counts.total():,} words, {len(counts):,} different: {verdict} a direct count")
+    if top := sorted(counts.items(), key=lambda item: (-item[1], item[0]))[:5]:
+        line = "  " + ", ".join(f"{printable(word[:30])} {count:,}" for word, count in top)
+        print(line.encode(sys.stdout.encoding, "backslashreplace").decode(sys.stdout.encoding))
+    return agree
+
+
+def _attack(node: Node) -> bool:
+    print("Then a job plants other things where its spill file should be:\n")
+    rows, surprises = [["Planted", "io.limit-user=true", "io.limit-user=false"]], 0
+    for description, outcomes in attacks.try_all(node):
+        rows.append([description, *(text + ("" if expected else " (!)") for text, expected in outcomes)])
+        surprises += sum(not expected for _, expected in outcomes)
+    common.print_table(rows, indent="  ")
+    if surprises:
+        print("\n(!) is not what the default settings should give.")
+    else:
+        print("\nio.limit-user=false relaxes the owner check, and nothing else.")
+    return not surprises

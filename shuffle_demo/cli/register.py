@@ -1,0 +1,56 @@
+"""`register`: the job's user comes from here, and never from a request."""
+
+import argparse
+import pwd
+
+from secureio import Config, SecureIO
+from shuffle_demo.cli import common
+from shuffle_demo.formats.layout import check_job_id, check_user
+from shuffle_demo.store.registration import Registration
+from shuffle_demo.store.registry import Registry
+
+SUMMARY = "let a job's reducers fetch its map outputs"
+
+_MAX_CREDENTIAL_SIZE = 1 << 20  # over the verifier's own limit, so that it gives the verdict
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    common.add_state_argument(parser)
+    common.add_job_argument(parser)
+    parser.add_argument("--user", required=True, metavar="NAME", help="who submitted the job")
+    identity = parser.add_mutually_exclusive_group()
+    identity.add_argument("--uid", type=int, metavar="N", help="the uid of a user who has no account here")
+    identity.add_argument(
+        "--credential", type=common.path, metavar="F", help="take the uid from a credential"
+    )
+    common.add_secret_arguments(parser)
+
+
+def run(args: argparse.Namespace) -> int:
+    check_job_id(args.job)
+    check_user(args.user)
+    config = common.load_config(args)
+    uid = _credential_uid(args, config) if args.credential else args.uid
+    registration = Registration(job=args.job, user=args.user, uid=uid, secret=common.job_secret(args))
+    compares_owners = SecureIO(config).limit_user
+    Registry(args.state_dir, create=True, for_service=True).register(registration)
+    if compares_owners and isinstance(registration.owner, str) and not _has_account(args.user):
+        common.log.warning(
+            "%s has no account here, so an owner check will refuse their files; give --uid or --credential",
+            args.user,
+        )
+    return common.FINE
+
+
+def _credential_uid(args: argparse.Namespace, config: Config) -> int:
+    from secureio.node import verify_credential
+
+    text = common.read_input(args.credential, _MAX_CREDENTIAL_SIZE)
+    return verify_credential(text, config, job=args.job, user=args.user).uid
+
+
+def _has_account(name: str) -> bool:
+    try:
+        return bool(pwd.getpwnam(name))
+    except KeyError:
+        return False

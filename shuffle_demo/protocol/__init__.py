@@ -1,0 +1,1 @@
+"""The shuffle protocol, apart from sockets."""

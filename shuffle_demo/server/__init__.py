@@ -1,0 +1,1 @@
+"""The server: a supervisor, and workers that each run one event loop."""

@@ -1,0 +1,135 @@
+"""Decides a request's response. Every map is opened and checked before the status is chosen."""
+
+import errno
+import secrets
+from dataclasses import dataclass
+from typing import NamedTuple
+
+from secureio import Reason, Refused
+from shuffle_demo.formats.index import Entry, NoSuchPartition, find_entry
+from shuffle_demo.formats.writable import FormatError
+from shuffle_demo.protocol.query import Query, parse_target
+from shuffle_demo.protocol.request import Request
+from shuffle_demo.protocol.response import encode_frame_header, error_response, success_head
+from shuffle_demo.protocol.signing import url_message
+from shuffle_demo.server.settings import Settings
+from shuffle_demo.store.cache import JobCache
+from shuffle_demo.store.job import TRY_AGAIN, Job
+from shuffle_demo.store.spill import Spill
+
+SMALL_SEGMENT = 32 << 10  # up to here a copy costs less than a second system call
+MAX_BUFFERED = 128 << 10  # of segments, for each connection
+
+BUSY = "the server is busy: ask again later"
+_UNAUTHORIZED = "the job is unknown or the UrlHash is wrong"
+
+
+class Frame(NamedTuple):
+    map_id: str
+    header: bytes
+    entry: Entry
+
+
+@dataclass(slots=True)
+class Response:
+    status: int
+    query: Query | None
+    start: bytes  # the head, and the frames that were small enough to join it
+    frames: list[Frame]  # the rest; their files are opened again, one at a time, to bound descriptors
+    first_spill: Spill | None = None
+    keep_alive: bool = False
+    reason: str = ""  # for the log alone
+    refusal: Reason | None = None
+
+
+def failure(status: int, text: str, query: Query | None = None, reason: str = "") -> Response:
+    return Response(status, query, error_response(status, text), [], reason=reason or text)
+
+
+class Responder:
+    """With `wait` false, a method raises BlockingIOError rather than wait for a disk."""
+
+    def __init__(self, jobs: JobCache, settings: Settings, port: int) -> None:
+        self._jobs, self._settings, self._port = jobs, settings, port
+        self._decoy = secrets.token_bytes(8)
+        self.draining = False
+
+    def respond(self, request: Request, *, wait: bool) -> Response:
+        try:
+            query = parse_target(request.target)
+        except FormatError as error:
+            return failure(400, str(error), reason=f"{error}: {request.target[:300].decode('latin-1')}")
+        try:
+            job = self._jobs.job(query.job, wait=wait)
+        except (OSError, FormatError) as error:
+            return self._busy(error, query, wait) or failure(401, _UNAUTHORIZED, query, str(error))
+        secret = job.registration.secret if job else self._decoy  # an unknown job takes the same steps
+        signed = self._settings.signer.verify(
+            secret, url_message(self._port, request.target), request.url_hash
+        )
+        if not (job and signed):
+            return failure(401, _UNAUTHORIZED, query, "wrong UrlHash" if job else "the job is not registered")
+        try:
+            return self._success(request, query, job, wait)
+        except Refused as refusal:
+            reason = self._jobs.explain(job, refusal, wait=wait)
+            response = failure(403, f"refused: {refusal.reason.name}", query, reason)
+            response.refusal = refusal.reason
+            return response
+        except NoSuchPartition as error:
+            return failure(400, str(error), query)
+        except FormatError as error:
+            return failure(500, "a map output is corrupt", query, str(error))
+        except OSError as error:
+            return self._busy(error, query, wait) or _unreadable(error, query)
+
+    def _busy(self, error: Exception, query: Query, wait: bool) -> Response | None:
+        if isinstance(error, BlockingIOError) and not wait:
+            raise BlockingIOError
+        if not (isinstance(error, OSError) and error.errno in TRY_AGAIN):
+            return None
+        self._jobs.clear()
+        return failure(429, BUSY, query, str(error))
+
+    def _success(self, request: Request, query: Query, job: Job, wait: bool) -> Response:
+        reduce, length = query.reduce, 0
+        pieces: list[bytes | bytearray] = [b""]
+        frames: list[Frame] = []
+        first_spill = None
+        for map_id in query.maps:
+            spill = job.spill(map_id, wait=wait)
+            try:
+                offset, raw_length, size = entry = find_entry(spill.index, reduce, spill.size)
+                header = encode_frame_header(map_id, size, raw_length, reduce)
+                length += len(header) + size
+                if not frames and size <= SMALL_SEGMENT and length <= MAX_BUFFERED:
+                    pieces += header, spill.read(offset, size, wait=wait)
+                else:
+                    frames.append(Frame(map_id, header, entry))
+                    first_spill = first_spill or spill
+            except FormatError as error:
+                raise FormatError(f"{map_id}: {error}") from None
+        settings = self._settings
+        keep = (settings.keep_alive or query.keep_alive) and request.allows_keep_alive and not self.draining
+        reply_hash = settings.signer.sign(job.registration.secret, request.url_hash)
+        pieces[0] = success_head(reply_hash, length, settings.keep_alive_timeout if keep else 0)
+        return Response(200, query, b"".join(pieces), frames, first_spill, keep)
+
+    def reopen(self, query: Query, frame: Frame, *, wait: bool) -> Spill:
+        """The file for a frame whose length the client has been promised, checked afresh."""
+        job = self._jobs.job(query.job, wait=wait)
+        if job is None:
+            raise FormatError("the job was unregistered")
+        spill = job.spill(frame.map_id, wait=wait)
+        if find_entry(spill.index, query.reduce, spill.size) != frame.entry:
+            raise FormatError(f"{frame.map_id} changed after its length was sent")
+        return spill
+
+
+def _unreadable(error: OSError, query: Query) -> Response:
+    reason = error.strerror or str(error)
+    if error.errno == errno.ENOENT:
+        return failure(404, "a map output is missing", query, reason)
+    if isinstance(error, PermissionError):
+        return failure(403, "the server may not read a map output", query, reason)
+    return failure(500, "a map output cannot be read", query, reason)

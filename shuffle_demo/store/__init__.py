@@ -1,0 +1,1 @@
+"""Registrations and spills on disk. Every byte comes through the guard."""

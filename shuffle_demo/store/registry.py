@@ -1,0 +1,129 @@
+"""The state directory: one private file for each job, which appears whole and durably or not at all."""
+
+import errno
+import fcntl
+import fnmatch
+import os
+import stat
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from pathlib import PurePath
+
+from secureio import Policy, Root
+from shuffle_demo.formats.layout import check_job_id, is_job_id
+from shuffle_demo.formats.writable import FormatError
+from shuffle_demo.store.directory import HeldDirectory, open_configured
+from shuffle_demo.store.reading import read_at
+from shuffle_demo.store.registration import MAX_REGISTRATION_SIZE, Registration, decode_registration
+
+_SUFFIX = ".json"
+_HALF_WRITTEN = ".secureio-*.tmp"  # what a killed atomic_write can leave, secret and all
+_OTHERS_WRITE = stat.S_IWGRP | stat.S_IWOTH
+
+
+class Registry(HeldDirectory):
+    def __init__(self, path: str, *, create: bool = False, for_service: bool = False) -> None:
+        """`for_service` lets root keep the jobs of a service that runs as another user."""
+        super().__init__(path)
+        self._for_service = for_service and os.geteuid() == 0
+        if create:
+            _create(PurePath(path))
+        self.refresh()
+
+    def _open(self) -> Root:
+        with open_configured(self.path) as directory:
+            status = os.fstat(directory.fileno())
+            if status.st_uid != os.geteuid() and not (self._for_service and _only_root_made(directory)):
+                raise PermissionError(
+                    f"the state directory {self.path} belongs to uid {status.st_uid}, not {os.geteuid()}: "
+                    "run this as the user that the server runs as"
+                )
+            if status.st_mode & _OTHERS_WRITE:
+                raise PermissionError(f"others can write the state directory {self.path}: chmod it to 700")
+            return directory.subroot(".", Policy(owner=status.st_uid, max_mode=0o600))
+
+    def get(self, job: str, *, wait: bool = True) -> Registration | None:
+        if not is_job_id(job):
+            return None
+        try:
+            fd, status = self.root(wait=wait).open_fd(job + _SUFFIX, wait=wait)
+        except FileNotFoundError:
+            return None
+        try:
+            if status.st_size > MAX_REGISTRATION_SIZE:
+                raise FormatError(f"it is over {MAX_REGISTRATION_SIZE} bytes")
+            registration = decode_registration(bytes(read_at(fd, 0, status.st_size, wait=wait)))
+            if registration.job != job:
+                raise FormatError(f"it is for {registration.job}")
+        except FormatError as error:
+            raise FormatError(f"cannot use the registration {self.path}/{job}{_SUFFIX}: {error}") from None
+        finally:
+            os.close(fd)
+        return registration
+
+    def job_ids(self) -> list[str]:
+        names = [entry.name for entry in self.root(wait=True).scandir()]
+        stems = [name.removesuffix(_SUFFIX) for name in names if name.endswith(_SUFFIX)]
+        return sorted(filter(is_job_id, stems))
+
+    def names_by_uid(self) -> dict[int, str]:
+        """The users who were registered with a uid, but for uids that several of them share."""
+        users: dict[int, set[str]] = {}
+        for job in self.job_ids():
+            with suppress(OSError, FormatError):
+                if (registration := self.get(job)) and registration.uid is not None:
+                    users.setdefault(registration.uid, set()).add(registration.user)
+        return {uid: names.pop() for uid, names in users.items() if len(names) == 1}
+
+    def register(self, new: Registration) -> None:
+        """Registering a job again replaces its secret."""
+        with self._locked() as root:
+            if (old := self.get(new.job)) and not _same_user(old, new):
+                whom = old.user if old.uid is None else f"{old.user} (uid {old.uid})"
+                raise PermissionError(f"{new.job} is already registered for {whom}: unregister it first")
+            owner = os.fstat(root.fileno()).st_uid
+            with root.atomic_write(new.job + _SUFFIX, "wb", owner=owner) as file:
+                file.write(new.encode())
+
+    def unregister(self, job: str) -> None:
+        check_job_id(job)
+        with self._locked() as root:
+            try:
+                root.unlink(job + _SUFFIX)
+            except FileNotFoundError:
+                raise FileNotFoundError(f"{job} is not registered in {self.path}") from None
+            root.sync()
+
+    @contextmanager
+    def _locked(self) -> Iterator[Root]:
+        root = self.root(wait=True)
+        fd = os.open(".", os.O_RDONLY | os.O_DIRECTORY, dir_fd=root.fileno())
+        try:
+            fcntl.flock(fd, fcntl.LOCK_EX)
+            for name in fnmatch.filter(os.listdir(fd), _HALF_WRITTEN):
+                root.unlink(name)
+            yield root
+        finally:
+            os.close(fd)
+
+
+def _same_user(old: Registration, new: Registration) -> bool:
+    return old.user == new.user and old.uid in (None, new.uid)
+
+
+def _only_root_made(directory: Root) -> bool:
+    """Anyone can make a directory in /tmp and wait for root to put secrets in it."""
+    parent = os.stat("..", dir_fd=directory.fileno())
+    return parent.st_uid == 0 and not parent.st_mode & _OTHERS_WRITE
+
+
+def _create(path: PurePath) -> None:
+    if os.path.lexists(path):
+        return
+    if path.parent == path:
+        raise FileNotFoundError(errno.ENOENT, os.strerror(errno.ENOENT), str(path))
+    _create(path.parent)
+    with open_configured(str(path.parent)) as parent:
+        parent.mkdir(path.name, 0o700, exist_ok=True)
+        with suppress(PermissionError):  # a parent that may be written but not read
+            parent.sync()
