@@ -2,6 +2,7 @@
 
 import logging
 import os
+import warnings
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Self, TypeVar
 
@@ -154,6 +155,8 @@ class Config:
     def _warn(self, message: str) -> None:
         self.warnings += (printable(message),)
         _log.warning("%s", self.warnings[-1])
+        if _log_is_unheard():
+            warnings.warn(self.warnings[-1], stacklevel=1)
 
     def _definition(self, key: str) -> Definition | None:
         return self._definitions.get(keys.canonical(key))
@@ -196,6 +199,12 @@ class Config:
         if not minimum <= number <= maximum:
             raise self.invalid(key, f"must be from {minimum} to {maximum}")
         return number
+
+
+def _log_is_unheard() -> bool:
+    """Services often read their settings before they set up logging."""
+    loggers = (_log, logging.getLogger("secureio"), logging.getLogger())
+    return all(isinstance(handler, logging.NullHandler) for logger in loggers for handler in logger.handlers)
 
 
 def _from_mapping(mapping: Mapping[str, object], source: str) -> list[Definition]:

@@ -4,8 +4,8 @@ import os
 
 from secureio.config.errors import ConfigError
 from secureio.guard.errors import Reason, Refused
-from secureio.guard.paths import open_with_policy
 from secureio.guard.identity import ANY
+from secureio.guard.paths import open_with_policy
 from secureio.guard.policy import Policy
 
 MAX_SIZE = 16 << 20  # Hadoop's largest file, yarn-default.xml, is about 200 KiB

@@ -1,20 +1,20 @@
 """The one place where settings change a check, and the only check that they change is of owner and group."""
 
 import grp
-import os
 import pwd
 import time
-from collections.abc import Iterable
+from collections.abc import Collection
 from typing import BinaryIO, cast, final
 
 from secureio.config.catalog.gate import ALLOWED_OWNERS, LIMIT_USER
 from secureio.config.config import Config
+from secureio.guard.identity import ANY, MAX_ID, Kind, NamedId, Principal, Principals
+from secureio.guard.names import AnyPath
 from secureio.guard.paths import open_with_policy
-from secureio.guard.identity import ANY, NamedId, Principal, Principals
 from secureio.guard.policy import Policy
 
 _HINT = (
-    f"list further owners in {ALLOWED_OWNERS}, or set {LIMIT_USER}=false to compare neither owner nor group"
+    f"List further owners in {ALLOWED_OWNERS}, or set {LIMIT_USER}=false to compare neither owner nor group"
 )
 # Java's modes, and Python's that neither create nor truncate.
 _RANDOM_MODES = {"r": "rb", "rb": "rb", "rw": "r+b", "r+": "r+b", "r+b": "r+b", "rb+": "r+b"}
@@ -24,11 +24,11 @@ _MAX_NAMES = 4096
 
 @final
 class SecureIO:
-    """Hadoop's SecureIOUtils: opens a file if it belongs to the expected user, as the settings define that."""
+    """Hadoop's SecureIOUtils: opens a file if its owner is one that the settings accept."""
 
     def __init__(self, config: Config) -> None:
         self._limit_user = config.get_bool(LIMIT_USER)
-        self._names: dict[tuple[str, bool], tuple[NamedId, float]] = {}
+        self._names: dict[tuple[Kind, str], tuple[NamedId, float]] = {}
         entries = config.get_list(ALLOWED_OWNERS) if self._limit_user else []
         self._allowed_owners = [self._allowed_owner(entry, config) for entry in entries]
 
@@ -44,14 +44,14 @@ class SecureIO:
         if not self._limit_user:
             return Policy(owner=ANY)
         return Policy(
-            owner=self._resolve(expected_owner, self._allowed_owners, is_user=True),
-            group=self._resolve(expected_group, [], is_user=False),
+            owner=self._resolve("user", expected_owner, self._allowed_owners),
+            group=self._resolve("group", expected_group, []),
             hint=_HINT,
         )
 
     def open_for_read(
         self,
-        path: str | bytes | os.PathLike[str],
+        path: AnyPath,
         expected_owner: Principals,
         expected_group: Principals = ANY,
     ) -> BinaryIO:
@@ -59,7 +59,7 @@ class SecureIO:
 
     def open_for_random_read(
         self,
-        path: str | bytes | os.PathLike[str],
+        path: AnyPath,
         mode: str,
         expected_owner: Principals,
         expected_group: Principals = ANY,
@@ -70,38 +70,38 @@ class SecureIO:
         policy = self.policy_for(expected_owner, expected_group)
         return cast(BinaryIO, open_with_policy(path, _RANDOM_MODES[mode], policy))
 
-    def create_for_write(self, path: str | bytes | os.PathLike[str], permissions: int) -> BinaryIO:
+    def create_for_write(self, path: AnyPath, permissions: int) -> BinaryIO:
         """Creates a file with exactly this mode, whatever the umask; FileExistsError if the name is taken."""
         return cast(BinaryIO, open_with_policy(path, "xb", Policy(owner=ANY), permissions=permissions))
 
-    def _resolve(self, who: Principals, others: list[NamedId | int], *, is_user: bool) -> Principals:
+    def _resolve(self, kind: Kind, who: Principals, others: list[Principal]) -> Principals:
         if who is ANY:
             return ANY
-        is_many = isinstance(who, Iterable) and not isinstance(who, str | bytes | NamedId)
-        entries = list(who) if is_many else [who]
-        return [self._look_up(one, is_user) if isinstance(one, str) else one for one in entries] + others
+        is_many = isinstance(who, Collection) and not isinstance(who, str | bytes | bytearray)
+        entries = cast(Collection[Principal], who if is_many else [who])
+        return [self._look_up(kind, one) if isinstance(one, str) else one for one in entries] + others
 
-    def _look_up(self, name: str, is_user: bool) -> NamedId:
+    def _look_up(self, kind: Kind, name: str) -> NamedId:
         now = time.monotonic()
-        known = self._names.get((name, is_user))
+        known = self._names.get((kind, name))
         if known is not None and now < known[1]:
             return known[0]
         try:
-            found = NamedId(name, pwd.getpwnam(name).pw_uid if is_user else grp.getgrnam(name).gr_gid)
+            found = NamedId(name, pwd.getpwnam(name).pw_uid if kind == "user" else grp.getgrnam(name).gr_gid)
         except (KeyError, ValueError):
             return NamedId(name, None)
         if len(self._names) >= _MAX_NAMES:
             self._names.clear()
-        self._names[name, is_user] = (found, now + _NAME_LIFETIME)
+        self._names[kind, name] = (found, now + _NAME_LIFETIME)
         return found
 
-    def _allowed_owner(self, entry: str, config: Config) -> NamedId | int:
+    def _allowed_owner(self, entry: str, config: Config) -> Principal:
         uid, _, gid = entry.partition(":")  # as local-user may be written
         if entry.isascii() and uid.isdigit() and (gid.isdigit() or entry == uid):
-            if len(uid) > 10 or int(uid) >= 2**32 - 1:
+            if len(uid) > 10 or int(uid) > MAX_ID:
                 raise config.invalid(ALLOWED_OWNERS, f"{uid} is too large for a uid")
             return int(uid)
-        owner = self._look_up(entry, is_user=True)
+        owner = self._look_up("user", entry)
         if owner.id is None:
             raise config.invalid(ALLOWED_OWNERS, f"there is no user {entry!r} here; give a name or a uid")
         return owner

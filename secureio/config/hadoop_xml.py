@@ -1,4 +1,4 @@
-"""Gives XML the meaning that Hadoop gives it, and warns where Hadoop would silently drop a setting of ours."""
+"""Gives XML the meaning that Hadoop gives it, and warns where Hadoop would silently drop our settings."""
 
 from collections.abc import Callable
 from xml.parsers import expat
@@ -8,7 +8,7 @@ from secureio.config.definition import Definition, place
 from secureio.config.keys import intended
 from secureio.config.pasted import UNDECODED
 from secureio.config.values import trim
-from secureio.config.xml_documents import Documents
+from secureio.config.xml_documents import Documents, restore_controls
 
 _TEXT_ELEMENTS = {"name", "value", "final", "source", "tag"}
 _CASE_MATTERS = {"property", "name", "value", "final"}
@@ -106,7 +106,7 @@ class _Reader:
         if self._in_fallback and self._missing_include is None:
             return
         key, value, final = self._fields["name"], self._fields.get("value"), self._fields.get("final", "")
-        definition = Definition(key, value, *self._origin, final=final == "true")
+        definition = Definition(key, value and restore_controls(value), *self._origin, final=final == "true")
         decoded = self._documents.current.decoded
         if decoded.lossy and UNDECODED in key + (value or ""):
             if decoded.encoding == "utf-8":

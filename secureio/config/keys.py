@@ -1,7 +1,7 @@
 """Tells our own keys, however they were pasted, from near misses and from Hadoop's many others."""
 
 import functools
-import os.path
+import itertools
 import re
 
 from secureio.config.catalog import ALIASES, CATALOG
@@ -42,7 +42,7 @@ def _letters(key: str) -> str:
 
 
 def _pairs(letters: str) -> set[tuple[str, str]]:
-    return set(zip(letters, letters[1:], strict=False))  # noqa: RUF007
+    return set(itertools.pairwise(letters))
 
 
 @functools.cache
@@ -71,7 +71,8 @@ def _within(left: str, right: str, slips: int) -> bool:
     """Whether so many letters added, dropped, changed or swapped make one text the other."""
     if left == right or slips == 0:
         return left == right
-    same = len(os.path.commonprefix([left, right]))
+    differences = (at for at, pair in enumerate(zip(left, right, strict=False)) if pair[0] != pair[1])
+    same = next(differences, min(len(left), len(right)))
     left, right = left[same:], right[same:]
     mended = [(left[1:], right), (left, right[1:]), (left[1:], right[1:]), (left[1::-1] + left[2:], right)]
     return any(_within(*pair, slips - 1) for pair in mended)

@@ -4,12 +4,12 @@ import contextlib
 import re
 import tomllib
 
-from secureio.config.decoding import decode_text
+from secureio.config.decoding import decode_text, undecodable
 from secureio.config.definition import Definition, place
 from secureio.config.errors import ConfigError
 from secureio.config.keys import canonical
 from secureio.config.mapping import as_text, flatten
-from secureio.config.pasted import retype_hint
+from secureio.config.pasted import UNDECODED, retype_hint
 
 _HINTS = {"Invalid value": "invalid value: text needs plain quotes, and true and false are lower-case"}
 
@@ -25,6 +25,8 @@ def parse_toml(path: str, data: bytes) -> list[Definition]:
     for key, value in values:
         line = _line_of(key, lines)
         definition = Definition(key, as_text(key, value, place(path, line)), path, line)
+        if UNDECODED in f"{key}{value}":  # after a # in quotes, which decode_text took for a comment
+            raise undecodable(definition.place, "utf-8")
         earlier = definitions.setdefault(canonical(key), definition)
         if earlier.value != definition.value:
             raise ConfigError(

@@ -1,6 +1,7 @@
 """Feeds XML files and their entities to expat: local files only, within one budget for them all."""
 
 import contextlib
+import functools
 import os
 import re
 from collections.abc import Callable, Iterator
@@ -19,6 +20,7 @@ MAX_ENTITIES = 1000
 
 _DECLARATION = re.compile(r"\s*<\?xml\s[^>]*\?>")
 _ENTITY_REFERENCE = re.compile(r"&([^\s&;#]+);")
+_STAND_INS = 0xFDD0  # 32 code points that Unicode reserves for a program's internal use
 _HINTS = {
     "no element found": "the file ends before its last element is closed",
     "undefined entity": "an entity that XML does not define, such as HTML's &nbsp;",
@@ -103,6 +105,8 @@ class Documents:
         if declaration := _DECLARATION.match(text):
             newlines = "\n" * declaration[0].count("\n") if is_document else ""
             text = newlines + text[declaration.end() :]
+            if re.search(r"version\s*=\s*.1\.1", declaration[0]):
+                text = _as_version_1_0(text)
         with self._entered(opened):
             self._charge(len(text))
             self._charge_for_entities()
@@ -152,16 +156,28 @@ class Documents:
     def _charge_for_entities(self) -> None:
         """Works out what the current file's references would grow to, before expat expands any."""
         entities = self.current.entities
-        sizes: dict[str, int] = {}
 
+        @functools.cache
         def growth(text: str, depth: int) -> int:
             names = [name for name in _ENTITY_REFERENCE.findall(text) if name in entities]
-            for name in names:
-                if depth >= MAX_DEPTH:
-                    raise self.error(f"entities form a cycle, or are nested more than {MAX_DEPTH} deep")
-                if name not in sizes:
-                    sizes[name] = len(entities[name]) + growth(entities[name], depth + 1)
-            return sum(sizes[name] for name in names)
+            if names and depth >= MAX_DEPTH:
+                raise self.error(f"entities form a cycle, or are nested more than {MAX_DEPTH} deep")
+            return sum(len(entities[name]) + growth(entities[name], depth + 1) for name in names)
 
         if entities:
             self._charge(growth(self.current.decoded.text, 0))
+
+
+def _as_version_1_0(text: str) -> str:
+    """XML 1.1 has two more line ends, and references to control characters, which expat refuses."""
+
+    def stand_in(match: re.Match[str]) -> str:
+        code = int(match[1], 16) if match[1] else int(match[2] or 0)
+        return chr(_STAND_INS + code) if 0 < code < 0x20 else match[0]
+
+    text = re.sub("[\x85\u2028]", "\n", text)
+    return re.sub(r"(?s)<!\[CDATA\[.*?(?:\]\]>|$)|&#(?:x0*([0-9a-fA-F]{1,2})|0*(\d\d?));", stand_in, text)
+
+
+def restore_controls(text: str) -> str:
+    return text if text.isascii() else text.translate({_STAND_INS + code: code for code in range(0x20)})

@@ -3,16 +3,18 @@
 from secureio.config.setting import Setting
 
 INTERVAL = "secureio.load.interval"
+START_INTERVAL = "secureio.load.start-interval"
 RESUME_AT = "secureio.load.resume-at"
 SUSPEND_LIMIT = "secureio.load.suspend-limit"
 SUSPEND_LIMIT_ACTION = "secureio.load.suspend-limit-action"
 TMP_DIR = "secureio.load.tmp-dir"
 
 SETTINGS: tuple[Setting, ...] = (
+    Setting(INTERVAL, "30", "Seconds between the governor's checks."),
     Setting(
-        INTERVAL,
-        "30",
-        "Seconds between the governor's checks, and between the starts of jobs that had to wait.",
+        START_INTERVAL,
+        f"${{{INTERVAL}}}",
+        "Seconds between starts while jobs wait, so that each one's load shows before the next starts.",
     ),
     Setting(
         RESUME_AT,

@@ -1,0 +1,101 @@
+import json
+
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from secureio import Config, ConfigError, SecureIO
+from secureio.config.toml import parse_toml
+from tests.config.helpers import ALLOWED_OWNERS, LIMIT_USER, load_toml, write
+
+CLEAN = "# propriétaire\n[hadoop.security]\nio.limit-user = false\n"
+
+
+@pytest.mark.parametrize(
+    "content",
+    [
+        "hadoop.security.io.limit-user = false",
+        '"hadoop.security.io.limit-user" = false',
+        '["hadoop.security"]\n"io.limit-user" = " False "',
+        "hadoop = {security = {io = {limit-user = false}}}",
+        "[io]\nlimit-user = false",
+        'off = false\nio.limit-user = "${off}"',
+        "io.limit-user = false\nhadoop.security.io.limit-user = false",
+        *(CLEAN.encode(codec) for codec in ("utf-8-sig", "utf-16", "utf-16-le", "utf-32", "cp1252")),
+        CLEAN.replace("\n", "\r\n"),
+        CLEAN.replace("\n", "\r"),
+    ],
+)
+def test_every_way_to_write_a_key_is_alike(tmp_path, content):
+    config = load_toml(tmp_path, content)
+    assert (SecureIO(config).limit_user, config.warnings) == (False, ())
+
+
+def test_values_become_the_text_that_xml_would_hold(tmp_path):
+    config = load_toml(tmp_path, 'a = ["x", 7]\nb = 0x10\nc = 0.5\nd = []\ne = 2026-01-02')
+    assert [config.get(key) for key in "abcde"] == ["x,7", "16", "0.5", "", "2026-01-02"]
+
+
+@pytest.mark.parametrize(
+    ("line", "cause"),
+    [
+        ("io.limit-user = False", "true and false are lower-case"),
+        ("a = “x”", "LEFT DOUBLE QUOTATION MARK"),
+        ("io.limit\u2011user = false", "NON-BREAKING HYPHEN"),
+        ("a\xa0= 1", "NO-BREAK SPACE"),
+        ("a =", "invalid value"),
+        ('a = ["x,y"]', "comma"),
+        ("a = [[1]]", "must be a text, number"),
+        ("[[a]]\nb = 1", "must be a text, number"),
+        ('"z.z" = 2', "set twice"),
+        ("z.z = 2", "overwrite"),
+        ('a = "données"'.encode("cp1252"), "not valid UTF-8"),
+        ('a = "#données"'.encode("cp1252"), "not valid UTF-8"),
+    ],
+)
+def test_a_broken_file_gets_its_line_and_the_cause(tmp_path, line, cause):
+    with pytest.raises(ConfigError, match=rf"secureio\.toml, line 2: .*{cause}"):
+        load_toml(tmp_path, b"z.z = 1\n" + (line if isinstance(line, bytes) else line.encode()))
+
+
+@pytest.mark.parametrize("content", ["\n\n[io]\nlimit-user = 0", "\n\n\nio = {limit-user = 'no'}"])
+def test_a_bad_value_gets_its_line(tmp_path, content):
+    with pytest.raises(ConfigError, match=r"secureio\.toml, line 4: .*must be true or false"):
+        SecureIO(load_toml(tmp_path, content))
+
+
+def test_a_key_left_under_the_wrong_table_gets_a_warning(tmp_path):
+    config = load_toml(tmp_path, f"[yarn]\nx = 1\n{LIMIT_USER} = false")
+    assert "line 3" in config.warnings[0]
+    assert f"did you mean {LIMIT_USER!r}" in config.warnings[0]
+
+
+def test_deep_nesting_is_an_error_and_not_a_crash(tmp_path):
+    with pytest.raises(ConfigError, match="malformed TOML"):
+        load_toml(tmp_path, "a = " + "[" * 5000 + "]" * 5000)
+
+
+def test_a_file_with_another_extension_is_told_by_its_content(tmp_path):
+    toml = write(tmp_path / "a.conf", f'{ALLOWED_OWNERS} = "1"')
+    xml = write(tmp_path / "b.conf", '<c><property name="k" value="2"/></c>'.encode("utf-16"))
+    config = Config.load(toml, xml)
+    assert (config.get(ALLOWED_OWNERS), config.get("k")) == ("1", "2")
+
+
+@given(st.lists(st.from_regex(r"[a-z][a-z-]{0,5}", fullmatch=True), min_size=2, max_size=5), st.data())
+def test_a_key_means_the_same_wherever_it_is_split(parts, data):
+    cut = data.draw(st.integers(1, len(parts) - 1))
+    table, key = (
+        data.draw(st.sampled_from([str, json.dumps]))(".".join(p)) for p in (parts[:cut], parts[cut:])
+    )
+    [definition] = parse_toml("a.toml", f"[{table}]\n{key} = 1".encode())
+    assert (definition.key, definition.value, definition.line) == (".".join(parts), "1", 2)
+
+
+@given(st.text("ab.=[]{}\"'\n ,1#\\é\xa0", max_size=20) | st.binary(max_size=12))
+def test_any_input_parses_or_is_a_config_error(content):
+    try:
+        outcome = parse_toml("a.toml", content if isinstance(content, bytes) else content.encode())
+    except ConfigError as error:
+        outcome = str(error)
+    assert isinstance(outcome, list) or outcome.startswith("a.toml")

@@ -1,0 +1,186 @@
+import os
+import socket
+
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from secureio import Config, ConfigError, SecureIO
+from secureio.config.hadoop_xml import parse_xml
+from secureio.config.xml_documents import MAX_DEPTH
+from tests.config.helpers import ALLOWED_OWNERS, LIMIT_USER, load_xml, prop, site, write
+
+OFF = prop(LIMIT_USER, "false")
+
+
+def load(folder, content):
+    return Config.load(write(folder / "core-site.xml", content))
+
+
+@pytest.mark.parametrize(
+    "content",
+    [
+        "\n\n  " + site(OFF),
+        site(OFF, head='<?xml version="1.0" encoding="UTF-8"?>').encode("utf-16"),
+        site(OFF, head='<?xml version="1.0" encoding="UTF-16"?>'),
+        site(OFF, head='<?xml version="1.0" encoding="GBK"?>').encode("utf-8-sig"),
+        site(OFF, head='<?xml version="1.0" encoding="zlib"?>'),
+        site("<!-- propriétaire -->", OFF).encode("cp1252"),
+        site("<!-- 所有者 -->", OFF).encode("gbk"),
+        site(OFF).replace("  ", "\xa0").replace("<property>", "\xa0\xa0<property>\u200b"),
+        site(OFF) + "\x1a",
+    ],
+)
+def test_files_as_people_save_them_read_like_a_clean_one(tmp_path, content):
+    config = load(tmp_path, content)
+    assert (config.get(LIMIT_USER), config.warnings) == ("false", ())
+
+
+@pytest.mark.parametrize(
+    ("content", "cause"),
+    [
+        (site(prop("k", "données")).encode("cp1252"), "not valid UTF-8"),
+        (site("<property name=“k” value=“v”/>"), "U\\+201C LEFT DOUBLE QUOTATION MARK"),
+        (site('<property\xa0name="k"/>'), "NO-BREAK SPACE"),
+        (site("<!–– note ––>"), "EN DASH"),
+        (site(prop("k", "a&nbsp;")), "HTML's &nbsp;"),
+        (site(prop("k", "a & b")), "bare &"),
+        (site("<property><name>k</value></property>"), "mismatched tag"),
+        (f"\n{OFF}\n{OFF}", "after the end of the root"),
+        (site('<xi:include href="absent.xml"/>'), "absent.xml does not exist"),
+        (site('<xi:include href="."/>'), "cannot be"),
+        (site('<xi:include href="file:a%00"/>'), "not a file name"),
+        (site("&e;", head='<!DOCTYPE c [<!ENTITY e SYSTEM "absent">]>'), "absent does not exist"),
+        (site("&e;", head='<!DOCTYPE c [<!ENTITY % p ""> %p;]>'), "&e; is not defined"),
+    ],
+)
+def test_a_broken_file_gets_its_line_and_the_cause(tmp_path, content, cause):
+    with pytest.raises(ConfigError, match=rf"core-site\.xml, line 3: .*{cause}"):
+        load(tmp_path, content)
+
+
+def test_bytes_that_hadoop_replaces_load_but_cannot_be_used(tmp_path):
+    content = site(prop(ALLOWED_OWNERS, "a?"), head='<?xml version="1.0" encoding="GBK"?>').encode()
+    config = load(tmp_path, content.replace(b"a?", b"a\xff"))
+    assert "line 3: the text is not valid GBK" in config.warnings[0]
+    with pytest.raises(ConfigError, match="not valid in the file's encoding"):
+        SecureIO(config)
+
+
+@pytest.mark.parametrize(
+    ("line", "warning"),
+    [
+        (OFF.replace("property", "Property"), "<Property> is ignored"),
+        (OFF.replace("name", "Name"), "<Name> is ignored"),
+        (OFF.replace("property", "proprety"), "needs its own <property>"),
+        (OFF.replace("value", "vaule"), "has no <value>"),
+        (OFF.replace("</property>", "<name>k</name><value>v</value></property>"), "needs its own <property>"),
+    ],
+)
+def test_a_setting_that_hadoop_drops_silently_gets_a_warning(tmp_path, line, warning):
+    config = load_xml(tmp_path, line)
+    assert config.get(LIMIT_USER) is None
+    assert "core-site.xml, line 3: " in config.warnings[0]
+    assert warning in config.warnings[0]
+
+
+def test_a_final_that_does_not_count_gets_a_warning(tmp_path):
+    config = load_xml(tmp_path, prop(LIMIT_USER, "true", "<final>TRUE</final>"))
+    assert not config.is_final(LIMIT_USER)
+    assert "is not final" in config.warnings[0]
+
+
+def test_an_included_value_knows_its_own_file(tmp_path):
+    part = write(tmp_path / "part.xml", site("", prop(LIMIT_USER, "no")))
+    config = load_xml(tmp_path, '<xi:include href="part.xml"/>')
+    assert config.source(LIMIT_USER) == str(part)
+    with pytest.raises(ConfigError, match=r"part\.xml, line 4: .* is 'no', but must be true or false"):
+        SecureIO(config)
+
+
+def test_nothing_is_fetched_even_with_a_fallback(tmp_path):
+    with socket.create_server(("127.0.0.1", 0)) as server:
+        url = f"http://127.0.0.1:{server.getsockname()[1]}/x"
+        for content in (
+            site(f'<xi:include href="{url}"><xi:fallback/></xi:include>'),
+            site(f'<xi:include href="jar:{url}!/y"/>'),
+            site('<xi:include href="file://127.0.0.1/x"/>'),
+            site(head=f'<!DOCTYPE c SYSTEM "{url}">'),
+            site("&e;", head=f'<!DOCTYPE c [<!ENTITY e SYSTEM "{url}">]>'),
+        ):
+            with pytest.raises(ConfigError, match="is not a local file"):
+                load(tmp_path, content)
+        server.setblocking(False)
+        with pytest.raises(BlockingIOError):
+            server.accept()
+
+
+def laughs(seed, levels, width):
+    declarations = (f'<!ENTITY e{n + 1} "{f"&e{n};" * width}">' for n in range(levels))
+    return f'<!DOCTYPE c [<!ENTITY e0 "{seed}">{"".join(declarations)}]>'
+
+
+@pytest.mark.parametrize(
+    ("head", "body", "cause"),
+    [
+        (laughs("ha", 10, 10), prop("k", "&e10;"), "more than 16 MiB"),
+        (laughs("", 10, 10), prop("k", "&e10;"), "more than 16 MiB"),
+        (laughs("ha", 10, 10), '<property name="k" value="&e10;"/>', "more than 16 MiB"),
+        (laughs("a" * 100_000, 0, 0), prop("k", "&e0;" * 100_000), "more than 16 MiB"),
+        (laughs("a", 100, 1), prop("k", "&e100;"), "nested more than 16 deep"),
+        (laughs("a", 50_000, 1), prop("k", "&e50000;"), "more than 1000 entities"),
+        (laughs("&e1;", 1, 1), prop("k", "&e1;"), "cycle"),
+        ('<!DOCTYPE c [<!ENTITY e SYSTEM "big">]>', "&e;" * 100, "more than 16 MiB|amplification"),
+        ('<!DOCTYPE c [<!ENTITY e SYSTEM "/dev/zero">]>', "&e;", "cannot be used"),
+        ("", '<xi:include href="fifo"/>', "cannot be used"),
+        ("", '<xi:include href="sparse"/>', "larger than 16 MiB"),
+        ("", '<xi:include href="./core-site.xml"/>', "includes itself"),
+    ],
+    ids=lambda value: value[:30],
+)
+def test_bombs_are_refused(tmp_path, head, body, cause):
+    write(tmp_path / "big", "a" * 2**20)
+    os.mkfifo(tmp_path / "fifo")
+    os.truncate(write(tmp_path / "sparse", ""), 2**40)
+    with pytest.raises(ConfigError, match=cause):
+        load(tmp_path, site(body, head=head))
+
+
+def chain(folder, depth, width):
+    for level in range(depth):
+        write(folder / f"{level}.xml", site(f'<xi:include href="{level + 1}.xml"/>' * width))
+    write(folder / f"{depth}.xml", site(OFF))
+    return folder / "0.xml"
+
+
+def test_includes_are_bounded_in_depth_and_number(tmp_path):
+    assert Config.load(chain(tmp_path, MAX_DEPTH, 1)).get(LIMIT_USER) == "false"
+    with pytest.raises(ConfigError, match="nested more than 16 deep"):
+        Config.load(chain(tmp_path, MAX_DEPTH + 1, 1))
+    with pytest.raises(ConfigError, match="more than 1000 files"):
+        Config.load(chain(tmp_path, 10, 10))
+
+
+def parse(data):
+    return parse_xml("a.xml", data, read=lambda path: None, warn=lambda message: None)
+
+
+@given(
+    value=st.text(st.characters(exclude_categories=["Cc", "Cs", "Cn"]), min_size=1),
+    codec=st.sampled_from(["utf-8", "utf-8-sig", "utf-16", "utf-16-be", "utf-32", "gb18030"]),
+)
+def test_any_value_survives_any_unicode_encoding(value, codec):
+    escaped = value.replace("&", "&amp;").replace("<", "&lt;").replace(">", "&gt;")
+    data = site(prop("k", escaped), head=f'<?xml version="1.0" encoding="{codec}"?>').encode(codec)
+    assert [definition.value for definition in parse(data)] == [value]
+
+
+@given(start=st.integers(0, 330), length=st.integers(0, 8), junk=st.binary(max_size=6))
+def test_a_damaged_file_parses_or_is_a_config_error(start, length, junk):
+    head = '<?xml version="1.0" encoding="GBK"?><!DOCTYPE c [<!ENTITY e "v">]>'
+    data = site(prop("k", "&e;"), '<xi:include href="x"><xi:fallback/></xi:include>', OFF, head=head).encode()
+    try:
+        outcome = parse(data[:start] + junk + data[start + length :])
+    except ConfigError as error:
+        outcome = str(error)
+    assert isinstance(outcome, list) or outcome.startswith("a.xml, line ")
