@@ -1,0 +1,22 @@
+"""secureio governor"""
+
+import argparse
+import logging
+import os
+
+from secureio.cli.common import FINE, load_config
+from secureio.node.load import governor
+from secureio.node.spool import Spool
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.epilog = "It runs until SIGTERM, and then resumes every job. The thresholds are in lsb.hosts."
+
+
+def run(args: argparse.Namespace) -> int:
+    # Whoever could edit these files could have root suspend and kill anyone's jobs.
+    config = load_config(args, root_only=os.geteuid() == 0)
+    governor.log.setLevel(logging.INFO)
+    with Spool(config) as spool:
+        governor.Governor(config, spool).run()
+    return FINE

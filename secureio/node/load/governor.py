@@ -1,0 +1,134 @@
+"""Carries out the decisions. All its state is in the job records, so a new governor can take over."""
+
+import contextlib
+import fcntl
+import logging
+import signal
+import time
+from collections.abc import Iterator
+
+from secureio.config.config import Config
+from secureio.guard.errors import printable
+from secureio.node import control
+from secureio.node.load import bulletin
+from secureio.node.load.decision import Action, Verb, decide, is_governed, jobs_of, slots_used
+from secureio.node.load.limits import Readings, Status, describe
+from secureio.node.load.sensors import WINDOWS, Sensors
+from secureio.node.load.settings import LoadSettings, WatchedHosts
+from secureio.node.record import Record, State
+from secureio.node.spool import Spool
+
+log = logging.getLogger("secureio.load")
+SAMPLE_PERIOD = 2.0  # seconds between samples of the averaged indices, if any has a threshold
+
+
+class Governor:
+    def __init__(self, config: Config, spool: Spool) -> None:
+        self._settings = LoadSettings.of(config)
+        self._hosts = WatchedHosts(config)
+        self._sensors = Sensors(self._settings.tmp_dir)
+        self._spool = spool
+        self._status: Status | None = None
+
+    def run(self) -> None:
+        """Checks until it is told to stop. However it ends, short of SIGKILL, it thaws every job."""
+        stopping = {signal.SIGTERM, signal.SIGINT, signal.SIGQUIT}
+        if signal.getsignal(signal.SIGHUP) is not signal.SIG_IGN:
+            stopping.add(signal.SIGHUP)
+        signal.pthread_sigmask(signal.SIG_BLOCK, stopping)  # taken only between checks
+        with self._alone():
+            try:
+                bulletin.post(self._spool, {})
+                log.info("governing %s, every %g seconds", self._spool.path, self._settings.interval)
+                self._log_limits()
+                self._loop(stopping)
+            finally:
+                self._thaw_all()
+
+    def check(self) -> None:
+        if self._hosts.refresh():
+            self._log_limits()
+        limits = self._hosts.file.limits
+        readings = self._measure(limits.indices)
+        with self._spool.lock():
+            records = self._spool.records()
+            for record in filter(is_governed, records):
+                if record.state is State.SSUSP:  # again: a signal can miss, and a governor can die halfway
+                    control.suspend(self._spool, record, record.reason)
+            actions = decide(readings, limits, jobs_of(records, time.time()), self._settings.rules)
+            reports = [self._carry_out(action, records) for action in actions]
+        # Outside the lock: a log that stalls must not stall every launch.
+        self._log_status(*limits.status(readings, slots_used(records)), readings)
+        for report in reports:
+            log.info("%s", printable(report))
+
+    def _loop(self, stopping: set[signal.Signals]) -> None:
+        next_check = time.monotonic()
+        while True:
+            if time.monotonic() >= next_check:
+                self.check()
+                next_check = time.monotonic() + self._settings.interval
+            else:
+                self._measure(self._averaged())
+            pause = max(0.0, next_check - time.monotonic())
+            if signal.sigtimedwait(stopping, min(pause, SAMPLE_PERIOD) if self._averaged() else pause):
+                return
+
+    def _averaged(self) -> list[str]:
+        return [name for name in self._hosts.file.limits.indices if name in WINDOWS]
+
+    def _measure(self, indices: list[str]) -> Readings:
+        readings = self._sensors.read(indices)
+        if averages := {name: value for name, value in readings.items() if name in WINDOWS}:
+            bulletin.post(self._spool, averages)
+        return readings
+
+    def _carry_out(self, action: Action, records: list[Record]) -> str:
+        state = State.RUN if action.verb is Verb.SUSPEND else State.SSUSP
+        commands = [
+            one for one in records if one.job == action.job and one.state is state and is_governed(one)
+        ]
+        for record in commands:
+            if action.verb is Verb.SUSPEND:
+                control.suspend(self._spool, record, action.reason)
+            elif action.verb is Verb.RESUME:
+                control.resume(self._spool, record)
+            else:
+                control.end(self._spool, record, action.reason, rerun=action.verb is Verb.RERUN)
+        report = f"{action.verb} {action.job}: {action.reason}"
+        if action.verb is Verb.SUSPEND and any(control.method(record) == "signals" for record in commands):
+            report += "; by signals, since it has no cgroup v2 freezer: a job can undo this weaker kind"
+        return report
+
+    @contextlib.contextmanager
+    def _alone(self) -> Iterator[None]:
+        with self._spool.open_lock_file("governor.lock") as file:
+            try:
+                fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
+            except BlockingIOError:
+                raise OSError(f"another governor is already running for {self._spool.path}") from None
+            yield
+
+    def _thaw_all(self) -> None:
+        with self._spool.lock():
+            frozen = [one for one in self._spool.records() if one.state is State.SSUSP and is_governed(one)]
+            for record in frozen:
+                try:
+                    control.resume(self._spool, record)
+                except OSError as error:  # on a full disk, say; the others must still be thawed
+                    log.error("%s", printable(f"while resuming {record.job}: {error}"))
+        for job in dict.fromkeys(record.job for record in frozen):
+            log.info("resume %s: the governor is stopping", printable(job))
+
+    def _log_limits(self) -> None:
+        self._hosts.log_remarks()
+        limits = self._hosts.file.limits
+        if limits.origin:
+            log.info("limits from %s", printable(limits.origin))
+        if not limits.stop:
+            log.warning("lsb.hosts gives this host no loadStop threshold, so no job will be suspended")
+
+    def _log_status(self, status: Status, why: str, readings: Readings) -> None:
+        if status is not self._status:
+            self._status = status
+            log.info("the host is %s: %s", status, why or describe(readings))

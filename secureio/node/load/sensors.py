@@ -1,0 +1,100 @@
+"""Measures the load indices, and only those that are asked for."""
+
+import collections
+import contextlib
+import math
+import os
+import time
+from collections.abc import Callable, Collection, Iterable
+from typing import NamedTuple
+
+from secureio.guard.errors import MissingExtra
+
+try:
+    import psutil
+except ImportError:
+    raise MissingExtra("node", "Measuring the load") from None
+
+# Seconds that each averaged index looks back. The kernel averages r1m and r15m itself.
+WINDOWS = {"r15s": 15.0, "ut": 60.0, "pg": 60.0, "io": 60.0}
+# With no history, this many samples, this many seconds apart, stand for the window.
+FIRST_SAMPLES, FIRST_GAP = 6, 0.05
+_MIB = 2**20
+_PSUTIL_PAGE = 4096  # psutil gives the kernel's page counts times this, whatever the page size
+
+
+class _Sample(NamedTuple):
+    """Two totals that only grow. An average is the growth of one over that of the other."""
+
+    at: float
+    amount: float
+    base: float
+
+
+class Sensors:
+    """Keeps the history that the averaged indices need, so call `read` every few seconds."""
+
+    def __init__(self, tmp_dir: str) -> None:
+        self._cpus = os.cpu_count() or 1
+        self._history: dict[str, collections.deque[_Sample]] = {}
+        self._gauges: dict[str, Callable[[], float]] = {
+            "r1m": lambda: psutil.getloadavg()[0] / self._cpus,
+            "r15m": lambda: psutil.getloadavg()[2] / self._cpus,
+            "ls": lambda: len(psutil.users()),
+            "it": _idle_minutes,
+            "tmp": lambda: psutil.disk_usage(tmp_dir).free / _MIB,
+            "swp": lambda: psutil.swap_memory().free / _MIB,
+            "mem": lambda: psutil.virtual_memory().available / _MIB,
+        }
+
+    def read(self, names: Collection[str]) -> dict[str, float]:
+        averaged = [name for name in names if name in WINDOWS]
+        self._history = {name: self._history.get(name, collections.deque()) for name in averaged}
+        if not all(self._history.values()):
+            for _ in range(FIRST_SAMPLES - 1):
+                self._sample(averaged)
+                time.sleep(FIRST_GAP)
+        self._sample(averaged)
+        return {name: self._average(name) if name in WINDOWS else self._gauges[name]() for name in names}
+
+    def _sample(self, names: Iterable[str]) -> None:
+        now = time.monotonic()
+        for name in names:
+            history = self._history[name]
+            history.append(_Sample(now, *self._totals(name, now)))
+            while len(history) > 2 and now - history[1].at >= WINDOWS[name]:
+                history.popleft()
+
+    def _totals(self, name: str, now: float) -> tuple[float, float]:
+        if name == "ut":
+            times = psutil.cpu_times()
+            total = sum(times) - times.guest - times.guest_nice  # those two are in user and nice already
+            return total - times.idle - times.iowait, total
+        if name == "pg":
+            swap = psutil.swap_memory()
+            return (swap.sin + swap.sout) / _PSUTIL_PAGE, now
+        if name == "io":
+            disks = psutil.disk_io_counters()
+            return (disks.read_bytes + disks.write_bytes) / 1024 if disks else 0, now
+        last = self._history[name][-1] if self._history[name] else _Sample(now, 0, now)
+        return last.amount + (now - last.at) * _others_runnable() / self._cpus, now
+
+    def _average(self, name: str) -> float:
+        first, last = self._history[name][0], self._history[name][-1]
+        span = last.base - first.base
+        return max(0.0, (last.amount - first.amount) / span) if span > 0 else 0.0
+
+
+def _others_runnable() -> int:
+    with open("/proc/loadavg", "rb") as file:
+        return max(0, int(file.read().split()[3].partition(b"/")[0]) - 1)
+
+
+def _idle_minutes() -> float:
+    """Since anyone typed at a terminal; without end if no one is logged in."""
+    typed_at = -math.inf
+    for user in psutil.users():
+        if user.terminal:
+            with contextlib.suppress(OSError):  # such as a display, ":0"
+                typed_at = max(typed_at, os.stat(f"/dev/{user.terminal}").st_atime)
+    return max(0.0, time.time() - typed_at) / 60
