@@ -1,7 +1,7 @@
 """/metrics and /health, from a process of their own, so that a scrape never delays a reducer."""
 
 import json
-import os
+import select
 import socket
 import threading
 from collections.abc import Iterator, Sequence
@@ -112,4 +112,6 @@ def serve_metrics(
 
     for _ in range(_THREADS):
         threading.Thread(target=answer_forever, daemon=True).start()
-    os.read(lifeline, 1)
+    supervisor = select.poll()
+    supervisor.register(lifeline)
+    supervisor.poll()

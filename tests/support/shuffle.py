@@ -123,7 +123,7 @@ class Server:
         log = self.log()
         self.process.stdout.close()
         self._log.close()
-        assert "Traceback" not in log, log
+        assert "Traceback" not in log, log[log.index("Traceback") :][:5000]
 
     def log(self):
         descriptor = self._log.fileno()

@@ -1,0 +1,195 @@
+"""Workers, signals, the log, metrics, and what a wrong set-up is told."""
+
+import http.client
+import json
+import os
+import re
+import signal
+import socket
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import closing
+
+import pytest
+
+from tests.shuffle.sites import KEEP, LARGE, MAP, maps, read_to_end, stalled_reader
+from tests.support.processes import wait_until
+from tests.support.shuffle import JOB, SECRET, read_reply, shuffle_demo
+
+METRICS = "--metrics-port=0"
+
+
+def ask(server, path):
+    with closing(
+        http.client.HTTPConnection(server.metrics_url.removeprefix("http://"), timeout=30)
+    ) as client:
+        client.request("GET", path)
+        response = client.getresponse()
+        return response.status, response.read()
+
+
+def refuses_connections(server):
+    with socket.socket() as probe:
+        return probe.connect_ex((server.host, server.port)) != 0
+
+
+def test_each_worker_serves(site):
+    with site.faulty_server(arguments=["--workers", 2]) as server:
+        for stopped in server.children():
+            os.kill(stopped, signal.SIGSTOP)
+            try:
+                assert server.get(maps(999)).status == 200
+            finally:
+                os.kill(stopped, signal.SIGCONT)
+
+
+def test_dead_processes_are_replaced_and_the_counts_survive(site):
+    site.register()
+    site.spill()
+    with site.serve(arguments=["--workers", 2, METRICS]) as server, server.connect() as held:
+        held.sendall(server.request([MAP], extra=KEEP))
+        assert read_reply(held).status == 200
+        wait_until(
+            lambda: server.metrics()['shuffle_requests_total{status="200"}'], "the response is counted"
+        )
+        old = server.children()
+        for pid in old:
+            os.kill(pid, signal.SIGKILL)
+        wait_until(lambda: len(set(server.children()) - set(old)) == 3, "all are replaced")
+        assert server.get([MAP]).status == 200
+        expected = {
+            'shuffle_requests_total{status="200"}': 2,
+            "shuffle_worker_restarts_total": 2,
+            "shuffle_workers": 2,
+            "shuffle_connections": 0,
+        }
+        wait_until(lambda: expected.items() <= server.metrics().items(), "the metrics are right")
+        server.wait_for_log("was killed by signal 9")
+
+
+def test_metrics_add_up_over_workers(site):
+    site.register()
+    site.spill(0, 100_000)
+    os.link(site.spill(1), site.directory / "link")
+    with site.serve(arguments=["--workers", 3, METRICS]) as server:
+
+        def received(task):
+            with server.connect() as connection:
+                connection.sendall(server.request(maps(task)))
+                return len(read_to_end(connection))
+
+        with ThreadPoolExecutor(8) as pool:
+            total = sum(pool.map(received, [0] * 150 + [1] * 30 + [2] * 20))
+        expected = {
+            'shuffle_requests_total{status="200"}': 150,
+            'shuffle_requests_total{status="403"}': 30,
+            'shuffle_requests_total{status="404"}': 20,
+            'shuffle_refusals_total{reason="HARDLINK"}': 30,
+            'shuffle_refusals_total{reason="OWNER"}': 0,
+            "shuffle_sent_bytes_total": total,
+            "shuffle_accepted_connections_total": 201,
+            "shuffle_connections": 1,
+            "shuffle_request_duration_seconds_count": 200,
+            'shuffle_request_duration_seconds_bucket{le="60.0"}': 200,
+        }
+        with server.connect():
+            wait_until(lambda: expected.items() <= server.metrics().items(), "the metrics are right")
+        assert server.metrics()["shuffle_request_duration_seconds_sum"] > 0
+
+
+def test_health_follows_the_disks(site):
+    with site.serve({"secureio.shuffle.metrics.port": 0}) as server:
+        status, body = ask(server, "/health")
+        assert (status, json.loads(body)) == (200, {"status": "ok", "workers": 1, "local_dirs": 2})
+        assert ask(server, "/other")[0] == 404
+        for disk in site.disks:
+            disk.rmdir()
+        assert ask(server, "/health")[0] == 503
+
+
+def test_metrics_are_off_by_default(site):
+    with site.serve() as server:
+        assert len(server.children()) == 1
+        assert server.exchange(b"GET /metrics HTTP/1.1\r\n\r\n").status == 400
+
+
+@pytest.mark.parametrize("number", [signal.SIGTERM, signal.SIGINT])
+def test_a_stop_lets_transfers_finish(site, number):
+    site.register()
+    segment = site.spill(size=LARGE).read_bytes()
+    with site.serve({"mapreduce.shuffle.connection-keep-alive.timeout": 600}) as server:
+        with server.connect() as idle, stalled_reader(server, server.request([MAP], extra=KEEP)) as busy:
+            server.process.send_signal(number)
+            wait_until(lambda: refuses_connections(server), "the port closes")
+            assert idle.recv(1) == b""
+            assert read_to_end(busy).endswith(segment)
+        assert server.process.wait(20) == 0
+        assert " 200 " in server.log()
+
+
+def test_a_stop_has_a_deadline(site):
+    site.register()
+    site.spill(size=LARGE)
+    with site.serve({"secureio.shuffle.drain-timeout": 0.5}) as server:
+        with stalled_reader(server, server.request([MAP])):
+            server.process.terminate()
+            assert server.process.wait(20) == 0
+        assert "cut short: the server stopped" in server.log()
+
+
+def test_a_client_cannot_forge_a_log_line(site):
+    forged = "%0A2026-01-01T00:00:00Z%20forged%0D%1B[2J%E2%80%A8%C2%85"
+    with site.faulty_server() as server:
+        requests = [
+            server.request([MAP], job=forged),
+            server.request([forged * 50]),
+            server.request([MAP], forged),
+        ]
+        requests.append(server.request(["marker"]).replace(b"marker", b"\x85\xff\x9b"))
+        for request in requests:
+            assert server.exchange(request).status in (400, 401)
+        server.get(maps(999))
+        assert f" 127.0.0.1 200 job={JOB} reduce=0 maps=1 bytes=" in server.wait_for_log(" 200 ")
+        lines = server.log().splitlines()
+        assert len(lines) == len(requests) + 1
+        for line in lines:
+            assert re.match(r"\d{4}-\d\d-\d\dT[\d:]{8}Z 127\.0\.0\.1 \d{3} job=(-|job_\d+_\d+) reduce=", line)
+            assert line.isprintable()
+        assert SECRET.hex() not in server.log()
+
+
+def test_without_the_access_log_failures_are_still_logged(site):
+    with site.faulty_server({"secureio.shuffle.access-log": False}) as server:
+        assert [server.get(maps(task)).status for task in (999, 0)] == [200, 404]
+        server.wait_for_log(" 404 ")
+        assert " 200 " not in server.log()
+
+
+@pytest.mark.parametrize(
+    ("argument", "cause"),
+    [
+        ("--workers=0", "--workers"),
+        ("--port=65536", "not a port"),
+        ("--local-dir=", "empty"),
+        ("--conf=/no/such/folder", "/no/such/folder"),
+        ("-Dio.limit-user=no", "true or false"),
+        ("-Dmapreduce.shuffle.max.connections=-1", "max.connections"),
+        ("-Dsecureio.shuffle.send-timeout=1m", "send-timeout"),
+        ("-Dyarn.nodemanager.local-dirs=relative", "absolute"),
+        ("-Dhadoop.security.secret-manager.key-generator.algorithm=SHA1", "HmacSHA256"),
+        ("-Dmapreduce.shuffle.ssl.enabled=true", "secureio.shuffle.ssl.certificate"),
+    ],
+)
+def test_a_wrong_set_up_is_named_before_the_port_opens(site, argument, cause):
+    done = shuffle_demo(site.python, "serve", "--state-dir", site.state, "--port=0", argument, timeout=60)
+    assert (done.returncode, done.stdout) == (2, "")
+    assert cause in done.stderr
+
+
+def test_a_port_that_is_taken(site):
+    with socket.create_server(("127.0.0.1", 0)) as taken:
+        port = taken.getsockname()[1]
+        done = shuffle_demo(
+            site.python, "serve", "--state-dir", site.state, f"-Dmapreduce.shuffle.port={port}"
+        )
+    assert done.returncode == 1
+    assert f"port {port}: Address already in use" in done.stderr

@@ -1,0 +1,113 @@
+import ssl
+import subprocess
+from contextlib import suppress
+
+import pytest
+
+from shuffle_demo import FetchError
+from tests.shuffle.sites import KEEP, LARGE, MAP, MIB, maps
+from tests.support.processes import wait_until
+from tests.support.shuffle import JOB, SECRET, read_reply, shuffle_demo
+
+
+@pytest.fixture
+def trust(pem):
+    return ssl.create_default_context(cafile=pem.server_crt)
+
+
+def connect(server, trust):
+    return trust.wrap_socket(server.connect(), server_hostname=server.host, suppress_ragged_eofs=False)
+
+
+def start(site, *arguments):
+    return shuffle_demo(site.python, "serve", "--state-dir", site.state, "--port=0", *arguments, timeout=60)
+
+
+def test_segments_kept_connections_and_faults(site, pem, trust):
+    segments = [site.spill(task, size).read_bytes() for task, size in enumerate((10, 3 * MIB, 30_000))]
+    site.spill(3, LARGE)
+    site.register()
+    with site.serve({"secureio.shuffle.request-timeout": 2}, arguments=pem.serve) as server:
+        before = server.descriptors()
+        with connect(server, trust) as dropping:
+            dropping.sendall(server.request(maps(3)))
+            assert dropping.recv(100)
+        with server.connect() as plain, server.connect() as silent:
+            plain.sendall(server.request([MAP]))
+            with suppress(ConnectionResetError):
+                assert not plain.recv(100).startswith(b"HTTP")
+            assert silent.recv(1) == b""
+        with connect(server, trust) as kept:
+            for extra in (KEEP, KEEP, ""):
+                kept.sendall(server.request(maps(1), extra=extra))
+                assert read_reply(kept).body.endswith(segments[1])
+            assert kept.recv(1) == b""
+        assert [segment.data for segment in server.fetch(maps(0, 1, 2), tls=trust)] == segments
+        wait_until(lambda: server.descriptors() == before, "the descriptors are closed")
+
+
+def test_429_comes_through_tls(site, pem, trust):
+    with (
+        site.serve({"mapreduce.shuffle.max.connections": 1}, arguments=pem.serve) as server,
+        connect(server, trust),
+        connect(server, trust) as second,
+    ):
+        second.sendall(server.request([MAP]))
+        assert read_reply(second).status == 429
+
+
+def test_client_certificates_and_versions_by_settings(site, pem, trust):
+    site.register()
+    site.spill()
+    both = site.directory / "both.pem"  # as Windows saves it, and with a note on top
+    text = "Zertifikat für den Server\n" + pem.server_key.read_text() + pem.server_crt.read_text()
+    both.write_text(text, encoding="utf-8-sig", newline="\r\n")
+    settings = {
+        "mapreduce.shuffle.ssl.enabled": True,
+        "secureio.shuffle.ssl.certificate": both,
+        "hadoop.ssl.require.client.cert": True,
+        "secureio.shuffle.ssl.client-ca": pem.client_crt,
+        "hadoop.ssl.enabled.protocols": "TLSv1.3",
+    }
+    with site.serve(settings) as server:
+        with pytest.raises(FetchError):
+            server.fetch([MAP], tls=trust)
+        trust.load_cert_chain(pem.client_crt, pem.client_key)
+        assert server.fetch([MAP], tls=trust)
+        trust.maximum_version = ssl.TLSVersion.TLSv1_2
+        with pytest.raises(FetchError):
+            server.fetch([MAP], tls=trust)
+
+        (site.directory / "client.pem").write_text(pem.client_crt.read_text() + pem.client_key.read_text())
+        fetch = ["fetch", "--port", server.port, "--job", JOB, "--reduce=0", "--map", MAP, "--secret-file=-"]
+        fetch += ["--tls-cert", site.directory / "client.pem", "--tls-ca"]
+        assert shuffle_demo(site.python, *fetch, pem.server_crt, stdin=SECRET).returncode == 0
+        distrust = shuffle_demo(site.python, *fetch, pem.client_crt, stdin=SECRET)
+        assert (distrust.returncode, "certificate verify failed" in distrust.stderr) == (1, True)
+
+
+def test_wrong_pem_files_are_named(site, pem):
+    encrypted = site.directory / "encrypted.key"
+    command = [
+        "openssl",
+        "pkey",
+        "-in",
+        pem.server_key,
+        "-aes128",
+        "-passout",
+        "pass:test",
+        "-out",
+        encrypted,
+    ]
+    subprocess.run(command, check=True)
+    for arguments, cause in [
+        (["--tls-cert", pem.server_crt], "private key"),
+        (["--tls-cert", pem.server_crt, "--tls-key", pem.client_key], str(pem.client_key)),
+        (["--tls-cert", pem.server_crt, "--tls-key", encrypted], "is encrypted"),
+        (["--tls-key", pem.server_key], "secureio.shuffle.ssl.certificate"),
+        ([*pem.serve, "-Dhadoop.ssl.require.client.cert=true"], "secureio.shuffle.ssl.client-ca"),
+        ([*pem.serve, "-Dhadoop.ssl.enabled.protocols=TLSv1"], "TLSv1.2"),
+    ]:
+        done = start(site, *arguments)
+        assert (done.returncode, done.stdout) == (2, "")
+        assert cause in done.stderr
