@@ -4,6 +4,7 @@ import contextlib
 import os
 import signal
 import stat
+import warnings  # noqa: F401 - execvpe() imports it, when the job's root may have no standard library
 from collections.abc import Mapping, Sequence
 from typing import NamedTuple, NoReturn
 
@@ -14,7 +15,6 @@ from secureio.node.sandbox.view import READABLE
 
 UMASK = 0o027
 FAILED_TO_START, CANNOT_EXECUTE, NOT_FOUND = 1, 126, 127
-_LAST_DESCRIPTOR = 2**31 - 1
 
 
 class Command(NamedTuple):
@@ -34,7 +34,7 @@ def become(command: Command, rules: landlock.Ruleset | None, *, seccomp: bool) -
     if seccomp:
         keyrings.install_filter()
     os.umask(UMASK)
-    os.closerange(3, _LAST_DESCRIPTOR)
+    os.closerange(3, max(map(int, os.listdir("/proc/self/fd"))) + 1)
     for signum in signal.valid_signals() - {signal.SIGKILL, signal.SIGSTOP}:
         signal.signal(signum, signal.SIG_DFL)
     signal.pthread_sigmask(signal.SIG_SETMASK, ())

@@ -30,7 +30,7 @@ class Identity(NamedTuple):
     uid: int
     gid: int
     gecos: str = ""
-    home: str = "/"
+    home: str = "/tmp"  # each job has its own
     shell: str = "/bin/sh"
     groups: tuple[Group, ...] = ()  # the primary group among them
 

@@ -3,9 +3,13 @@
 import contextlib
 import functools
 import os
-import signal
 from collections import defaultdict
 from typing import NamedTuple
+
+from secureio.guard.syscalls import call, libc
+
+# By number, since builds of Python for old systems leave these calls out.
+_PIDFD_SEND_SIGNAL, _PIDFD_OPEN = 424, 434
 
 
 class _Status(NamedTuple):
@@ -37,10 +41,10 @@ class Process(NamedTuple):
     def send(self, signum: int) -> None:
         """Signals the process, unless it has ended."""
         with contextlib.suppress(ProcessLookupError):
-            handle = os.pidfd_open(self.pid)
+            handle = call(libc.syscall(_PIDFD_OPEN, self.pid, 0))
             try:
                 if self.is_alive():  # judged after the handle is held, so the pid cannot move on
-                    signal.pidfd_send_signal(handle, signum)
+                    call(libc.syscall(_PIDFD_SEND_SIGNAL, handle, signum, None, 0))
             finally:
                 os.close(handle)
 

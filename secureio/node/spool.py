@@ -8,6 +8,7 @@ import contextlib
 import fcntl
 import logging
 import os
+import re
 import zlib
 from collections.abc import Iterator
 from typing import IO, Any
@@ -21,6 +22,7 @@ from secureio.node.record import MAX_BYTES, Record
 
 _log = logging.getLogger("secureio")
 _SUFFIX = ".json"
+_RECORD_NAME = re.compile(r"[0-9a-f]{8}-.*\.json")  # the start of the boot id comes first
 _DRAFT = "record.new"
 
 
@@ -67,7 +69,7 @@ class Spool:
 
     def records(self) -> list[Record]:
         """The live records, oldest first."""
-        names = [entry.name for entry in self.root.scandir() if entry.name.endswith(_SUFFIX)]
+        names = [entry.name for entry in self.root.scandir() if _RECORD_NAME.fullmatch(entry.name)]
         live = []
         for name in names:
             if not name.startswith(boot_id()[:8]):  # not even read: a crash may have cut it short

@@ -1,5 +1,6 @@
 """systemd's user database protocol for one identity: a request's bytes in, the replies' bytes out. No I/O."""
 
+import itertools
 import json
 import re
 from typing import Any
@@ -25,47 +26,58 @@ def survives(identity: Identity) -> bool:
     )
 
 
+class _Table:
+    """The replies of one method, by each combination of the two fields that a call may filter on."""
+
+    def __init__(self, keys: tuple[str, str], rows: list[_Fields], *, records: bool) -> None:
+        self._keys, self._records = keys, records
+        self._rows: dict[tuple[object, ...], list[_Fields]] = {}
+        for row in rows:
+            for combination in itertools.product(*((row[key], None) for key in keys)):
+                self._rows.setdefault(combination, []).append(row)
+
+    def answer(self, parameters: _Fields, *, more: bool) -> bytes:
+        first, second = (parameters.get(key) for key in self._keys)
+        rows = self._rows.get((first, second))
+        if not rows:
+            halves = {(first, None), (None, second)} - {(None, None)}
+            conflict = self._records and any(half in self._rows for half in halves)
+            return _error(f"{_INTERFACE}.{'ConflictingRecordFound' if conflict else 'NoRecordFound'}")
+        *earlier, last = (_record(row) if self._records else row for row in (rows if more else rows[:1]))
+        continued = b"".join(_message({"parameters": reply, "continues": True}) for reply in earlier)
+        return continued + _message({"parameters": last})
+
+
 class Database:
     def __init__(self, identity: Identity) -> None:
-        user = {"userName": identity.name, "uid": identity.uid}
-        details = {
+        user = {
+            "userName": identity.name,
+            "uid": identity.uid,
             "gid": identity.gid,
             "realName": identity.gecos,
             "homeDirectory": identity.home,
             "shell": identity.shell,
         }
         groups = [{"groupName": group.name, "gid": group.gid} for group in identity.groups]
-        memberships = [{"userName": identity.name, "groupName": group.name} for group in identity.groups]
-        # For each method: the fields that a call may filter by, and rows of (those fields, the reply).
-        self._tables: dict[str, tuple[tuple[str, ...], list[tuple[_Fields, _Fields]]]] = {
-            f"{_INTERFACE}.GetUserRecord": (("userName", "uid"), [(user, _record(user | details))]),
-            f"{_INTERFACE}.GetGroupRecord": (("groupName", "gid"), [(row, _record(row)) for row in groups]),
-            f"{_INTERFACE}.GetMemberships": (("userName", "groupName"), [(row, row) for row in memberships]),
+        members = [{"userName": identity.name, "groupName": group.name} for group in identity.groups]
+        self._tables = {
+            f"{_INTERFACE}.GetUserRecord": _Table(("userName", "uid"), [user], records=True),
+            f"{_INTERFACE}.GetGroupRecord": _Table(("groupName", "gid"), groups, records=True),
+            f"{_INTERFACE}.GetMemberships": _Table(("userName", "groupName"), members, records=False),
         }
 
     def answer(self, request: bytes) -> bytes:
         """The replies to one call, given without its closing NUL."""
         try:
             call = json.loads(request.decode())
-            method, parameters = call["method"], call.get("parameters", {})
-            service, table = parameters.get("service"), self._tables.get(method)
+            table, parameters = self._tables.get(call["method"]), call.get("parameters", {})
+            if table is None:
+                return _error("org.varlink.service.MethodNotFound")
+            if parameters.get("service") != SERVICE:
+                return _error(f"{_INTERFACE}.BadService")
+            return table.answer(parameters, more=call.get("more") is True)
         except (ValueError, KeyError, TypeError, AttributeError, RecursionError):
             return _error("org.varlink.service.InvalidParameter")
-        if table is None:
-            return _error("org.varlink.service.MethodNotFound")
-        if service != SERVICE:
-            return _error(f"{_INTERFACE}.BadService")
-        keys, rows = table
-        wanted = [(key, parameters[key]) for key in keys if parameters.get(key) is not None]
-        found = [reply for fields, reply in rows if all(fields[key] == value for key, value in wanted)]
-        if not found:
-            partly = any(fields[key] == value for fields, _ in rows for key, value in wanted)
-            conflict = partly and not method.endswith("GetMemberships")
-            return _error(f"{_INTERFACE}.{'ConflictingRecordFound' if conflict else 'NoRecordFound'}")
-        if call.get("more") is not True:
-            del found[1:]
-        earlier = (_message({"parameters": reply, "continues": True}) for reply in found[:-1])
-        return b"".join(earlier) + _message({"parameters": found[-1]})
 
 
 def _record(fields: _Fields) -> _Fields:

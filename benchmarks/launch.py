@@ -1,0 +1,43 @@
+"""The time from starting `secureio run -- true` to its exit, beside a bare Python start. The aim is 150 ms.
+
+Each launch is the first of its job, so it also makes and labels the directories on two disks.
+"""
+
+import argparse
+import os
+import statistics
+import subprocess
+import sys
+import time
+
+from scratch_node import scratch_node
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--rounds", type=int, default=40)
+    rounds = parser.parse_args().rounds
+    with scratch_node() as node:
+        # An installed package has bytecode, and a checkout may not. An uncounted first round writes it.
+        os.environ.pop("PYTHONDONTWRITEBYTECODE", None)
+        os.environ["PYTHONPYCACHEPREFIX"] = str(node.base / "bytecode")
+        contenders = {
+            "python -c pass": lambda job: [sys.executable, "-c", "pass"],
+            "secureio run": lambda job: node.run(f"a{job}", "true"),
+            "secureio run --credential": lambda job: node.run(job, "true", options=node.credential(job)),
+        }
+        times: dict[str, list[float]] = {name: [] for name in contenders}
+        for number in range(rounds + 1):
+            for name, words in contenders.items():
+                command = words(f"job{number}")
+                start = time.perf_counter()
+                subprocess.run(command, check=True)
+                times[name].append((time.perf_counter() - start) * 1000)
+    medians = {name: statistics.median(measured[1:]) for name, measured in times.items()}
+    print(f"{'wall clock':28}{'median ms':>10}{'fastest':>10}{'x python':>10}")
+    for name, median in medians.items():
+        print(f"{name:28}{median:10.1f}{min(times[name]):10.1f}{median / medians['python -c pass']:10.1f}")
+
+
+if __name__ == "__main__":
+    main()

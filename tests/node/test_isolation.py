@@ -1,0 +1,211 @@
+"""Two jobs under one uid, on the real kernel."""
+
+import ctypes
+import json
+import os
+import subprocess
+from pathlib import Path
+
+import pytest
+
+from tests.node.support import JOB_PYTHON, UNIFIED, expect, job_pids
+from tests.node.syscalls import NUMBERS, lacking
+from tests.support.processes import in_child, libc
+
+pytestmark = pytest.mark.root
+
+PROBE = (Path(__file__).parent / "probe.py").read_text()
+VICTIM = """
+import os, socket, sys
+for directory in [*os.environ["LOCAL_DIRS"].split(","), os.environ.get("TMPDIR", "/tmp")]:
+    open(f"{directory}/secret", "w").write("bob's")
+listeners = [socket.create_server(name, family=socket.AF_UNIX) for name in ("socket", f"\\0{sys.argv[1]}")]
+print("ready", flush=True)
+sys.stdin.read()
+"""
+READABLE, WRITABLE = "secureio.node.readable-paths", "secureio.node.writable-paths"
+
+
+@pytest.fixture
+def shared_by_the_uid():
+    """A key and a shared memory segment, such as a login of the unified user would leave."""
+    name, shm_key = f"secureio-test-{os.getpid()}", 0x5EC00000 + os.getpid()
+
+    def create():
+        key = libc.syscall(NUMBERS["add_key"], b"user", name.encode(), b"ticket", 6, ctypes.c_long(-4))
+        return key, libc.shmget(shm_key, 4096, 0o1600)
+
+    key, segment = in_child(create, uid=UNIFIED)
+    yield {"name": name, "shm": shm_key, "keyctl": NUMBERS["keyctl"]}
+    libc.shmctl(segment, 0, None)  # IPC_RMID
+    in_child(lambda: libc.syscall(NUMBERS["keyctl"], 9, key, ctypes.c_long(-4)), uid=UNIFIED)  # KEYCTL_UNLINK
+
+
+def start_victim(node, shared):
+    victim = node.start([JOB_PYTHON, "-c", VICTIM, shared["name"]], user="bob", job="job2")
+    expect(victim, "ready")
+    [pid] = job_pids(node, "bob", "job2")
+    directories = [str(node.job_dir("bob", "job2", disk)) for disk in (0, 1)]
+    target = shared | {"pid": pid, "directories": directories, "spool": str(node.spool)}
+    return [JOB_PYTHON, "-c", PROBE, json.dumps(target)]
+
+
+def worked(output):
+    return {name for name, success in json.loads(output).items() if success}
+
+
+def test_a_job_can_do_nothing_to_another_that_the_bare_uid_can(node, shared_by_the_uid):
+    probe = start_victim(node, shared_by_the_uid)
+    assert worked(node.output(probe)) == set()
+    secret = node.job_dir("bob", "job2") / "secret"
+    assert (secret.stat().st_mode & 0o777, secret.stat().st_nlink) == (0o640, 1)
+
+    node.output("rm symlink*")
+    bare = subprocess.check_output(probe, user=UNIFIED, group=UNIFIED, extra_groups=[], cwd=node.job_dir())
+    refused = set(json.loads(bare)) - worked(bare)
+    yama = Path("/proc/sys/kernel/yama/ptrace_scope")
+    forbidden_by_yama = {"trace"} if yama.exists() and int(yama.read_text()) else set()
+    assert (
+        refused == {"relabel on disk 0", "relabel on disk 1"} | forbidden_by_yama
+    )  # a label is root's alone
+
+
+def test_the_namespaces_hold_without_landlock(node, shared_by_the_uid):
+    probe = start_victim(node, shared_by_the_uid)
+    node.set({"secureio.node.optional-layers": "landlock,landlock-scopes"})
+    node.preexec = lacking("landlock")
+    assert worked(node.output(probe)) == {"connect to its abstract socket"}
+
+
+def test_landlock_guards_contents_without_the_namespaces(node, shared_by_the_uid):
+    probe = start_victim(node, shared_by_the_uid)
+    node.set({"secureio.node.optional-layers": "mount-namespace,pid-namespace"})
+    node.preexec = lacking("mount-namespace")
+    leaks = {
+        name.removesuffix(" on disk 0").removesuffix(" on disk 1") for name in worked(node.output(probe))
+    }
+    assert {"stat", "chmod"} <= leaks
+    assert leaks <= {
+        *("stat", "chmod", "utime", "set xattr", "see its command line", "limit"),
+        *("list the uid's key", "connect to its path socket"),
+    }
+
+
+def test_a_job_cannot_relabel_or_move_its_own_directory(node):
+    relabel = "import os; os.setxattr('.', 'security.secureio.tenant', b'bob')"
+    assert (
+        node.output(f'{JOB_PYTHON} -c "{relabel}" 2>&- || echo no; mv "$PWD" ../x 2>&- || echo no')
+        == "no\nno\n"
+    )
+    assert os.getxattr(node.job_dir(), "security.secureio.tenant") == b"alice"
+
+
+def test_a_job_cannot_touch_its_init_or_leave_its_cgroup(node):
+    script = "kill -9 1 || echo no; ls /proc/1/root/ || echo no; ls /proc/1/fd || echo no"
+    script += (
+        "; for f in $(find /sys/fs/cgroup -maxdepth 2 -name cgroup.procs); do echo $$ > $f && echo left; done"
+    )
+    assert node.run(script).stdout == "no\nno\nno\n"
+
+
+def test_temporary_directories_are_private_and_bounded(node):
+    node.set({"secureio.node.tmp-size": "1m"})
+    name = node.base.name + "-mark"
+    places = [f"{directory}/{name}" for directory in ("/tmp", "/var/tmp", "/dev/shm")]
+    node.start_waiting(f"touch {' '.join(places)} || exit", user="bob", job="job2")
+    assert not any(map(os.path.exists, places))
+    assert node.run(f"ls {' '.join(places)}").stdout == ""
+    assert "No space left" in node.run("head -c 2000000 /dev/zero > /tmp/big").stderr
+
+
+def test_sites_add_readable_and_writable_paths(node):
+    data, scratch, other = (node.base / name for name in ("data", "scratch", "other"))
+    for directory in (data, scratch, other):
+        directory.mkdir()
+        (directory / "file").write_text(directory.name)
+        for path in (directory, directory / "file"):
+            os.chown(path, UNIFIED, UNIFIED)
+    (node.base / "alias").symlink_to(data)
+    node.set({READABLE: f"{node.base}/alias,{other}/file", WRITABLE: scratch})
+    script = f"cd {node.base}; cat data/file alias/file other/file; echo new > scratch/new"
+    script += "; chmod 777 data; touch data/x"
+    result = node.run(script)
+    assert result.stdout == "datadataother"
+    assert result.stderr.count("Read-only file system") == 2
+    assert (scratch / "new").read_text() == "new\n"
+
+
+def test_a_readable_path_above_the_disks_shows_no_other_job(node, host):
+    node.output("touch secret", user="bob", job="job2")
+    host.sh(
+        f"cd {node.base}; mkdir same part; mount --bind disk0 same; mount --bind disk0/usercache/bob part"
+    )
+    node.set({READABLE: node.base})
+    assert len(host.sh(f"find {node.base} -name secret").split()) == 3
+    found = node.output(f"find {node.base} -type f -o -name bob -o -name job2").split()
+    assert found == [str(node.conf / "secureio.toml")]
+
+
+@pytest.mark.parametrize("key", [READABLE, WRITABLE])
+@pytest.mark.parametrize(
+    "path", ["disk0", "disk1/usercache/alice", "spool", "/", "/var/run", "/proc/1", "missing"]
+)
+def test_a_path_that_would_undo_the_isolation_is_refused(node, key, path):
+    node.job_dir(disk=1).parent.mkdir(parents=True)
+    node.set({key: node.base / path})
+    result = node.run("echo started")
+    assert (result.returncode, result.stdout) == (2, "")
+    assert key in result.stderr
+
+
+def test_a_users_link_cannot_choose_what_jobs_are_shown(node):
+    link = node.base / "shared"
+    link.symlink_to("/root")
+    os.lchown(link, UNIFIED, UNIFIED)
+    node.set({READABLE: link})
+    result = node.run("true")
+    assert result.returncode == 2
+    assert "symbolic link" in result.stderr
+
+
+def test_the_host_gains_no_mount_and_no_file(node, host):
+    node.set({"secureio.node.user-database": "files"})
+    snapshot = "cat /proc/self/mountinfo; find /etc /run -printf '%p %i %s %T@\\n'"
+    before = host.sh(snapshot)
+    node.start_waiting()
+    node.set({"secureio.node.user-database": "auto"})
+    node.start_waiting(job="job2")
+    assert host.sh(snapshot) == before
+
+
+@pytest.mark.parametrize(
+    "layer", ["landlock", "mount-namespace", "pid-namespace", "ipc-namespace", "seccomp"]
+)
+def test_a_missing_layer_stops_the_launch_unless_accepted(node, layer):
+    node.preexec = lacking(layer)
+    refused = node.run("echo started")
+    assert (refused.returncode, refused.stdout) == (1, "")
+    assert f"lacks {layer} (" in refused.stderr
+    assert not node.job_dir().exists()
+
+    key, _, layers = refused.stderr.split()[-1].partition("=")
+    node.set({key: layers})
+    accepted = node.run("id -u")
+    assert accepted.stdout == f"{UNIFIED}\n"
+    assert f"running without {layer}" in accepted.stderr
+
+
+def test_accepting_one_layer_accepts_no_other(node):
+    node.set({"secureio.node.optional-layers": "ipc-namespace"})
+    node.preexec = lacking("seccomp")
+    assert node.run("true").returncode == 1
+    node.set({"secureio.node.optional-layers": "secomp"})
+    assert node.run("true").returncode == 2
+
+
+def test_without_a_mount_namespace_no_readable_path_may_hold_a_disk(node):
+    node.set({"secureio.node.optional-layers": "mount-namespace,pid-namespace", READABLE: node.base})
+    node.preexec = lacking("mount-namespace")
+    result = node.run("true")
+    assert result.returncode == 1
+    assert "only the mount-namespace layer could hide it" in result.stderr
