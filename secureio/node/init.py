@@ -75,7 +75,10 @@ def _in_child(body: Callable[[], int]) -> NoReturn:
 def _run(plan: Plan, lifeline: int) -> int:
     os.setsid()
     os.umask(0o022)
-    kernel.prctl(kernel.PR_SET_CHILD_SUBREAPER, 1)
+    if layers.PIDS in plan.layers:  # then the job ends even if it has found a way to stall us
+        kernel.prctl(kernel.PR_SET_PDEATHSIG, signal.SIGKILL)
+    else:
+        kernel.prctl(kernel.PR_SET_CHILD_SUBREAPER, 1)
     entrance = cgroup.open_entrance(plan.cgroup) if plan.cgroup else None
     kill_switch = cgroup.open_kill_switch(plan.cgroup) if plan.cgroup else None
     poller = select.epoll()

@@ -11,7 +11,7 @@ from collections.abc import Callable, Iterator
 from typing import NoReturn
 
 from secureio.config.config import Config
-from secureio.node import cgroup, control, init
+from secureio.node import cgroup, control, init, layers
 from secureio.node.job_directories import directory_name
 from secureio.node.load.admission import admit
 from secureio.node.record import Record, Request, State
@@ -35,13 +35,13 @@ class Supervisor:
     def __init__(self, config: Config, spool: Spool) -> None:
         self._config = config
         self._spool = spool
+        self._told_to_end = False
         under_nohup = signal.getsignal(signal.SIGHUP) is signal.SIG_IGN
         self._ending = _ENDING - {signal.SIGHUP} if under_nohup else _ENDING
         self._awaited = {*self._ending, *_OTHERS, signal.SIGCHLD, control.WAKE_SIGNAL}
 
     def run(self, record: Record, plan: Callable[[Record], init.Plan], *, wait: bool) -> int:
         signal.pthread_sigmask(signal.SIG_BLOCK, self._awaited)
-        kernel.prctl(kernel.PR_SET_CHILD_SUBREAPER, 1)
         try:
             record = self._enqueue(record)
             while True:
@@ -51,7 +51,7 @@ class Supervisor:
                 record = self._spool.get(record.id) or record
                 if status != init.KILLED or record.request is None:
                     return status
-                if record.request is Request.KILL:
+                if record.request is Request.KILL or self._told_to_end:
                     _log.warning("the job %s was killed: %s", record.job, record.reason)
                     return status
                 _log.warning("the job %s was killed, and will be rerun: %s", record.job, record.reason)
@@ -99,29 +99,43 @@ class Supervisor:
             pass
 
     def _run_once(self, record: Record, plan: init.Plan) -> int:
-        pid, descriptor = init.start(plan)
+        # Without a pid namespace, the job would outlive an init that is killed. Children that we
+        # inherited, such as the `tee` of `> >(tee log)`, could not be told from its orphans.
+        adopts_orphans = layers.PIDS not in plan.layers and not _has_children()
+        kernel.prctl(kernel.PR_SET_CHILD_SUBREAPER, adopts_orphans)
+        pid, lifeline = init.start(plan)
         try:
-            with open(descriptor, "wb", buffering=0) as lifeline:
-                while not (ended := os.waitpid(pid, os.WNOHANG))[0]:
-                    signum = signal.sigwait(self._awaited)
-                    if signum == control.WAKE_SIGNAL:
-                        if (self._spool.get(record.id) or record).request:
-                            lifeline.close()
-                    elif signum != signal.SIGCHLD and not lifeline.closed:
-                        with contextlib.suppress(BrokenPipeError):
-                            lifeline.write(bytes([signum]))
-                        if signum in self._ending:
-                            self._resume_to_end(record)
+            while not (ended := os.waitpid(pid, os.WNOHANG))[0]:
+                signum = signal.sigwait(self._awaited)
+                if signum == control.WAKE_SIGNAL:
+                    if (self._spool.get(record.id) or record).request:
+                        os.kill(pid, signal.SIGKILL)
+                elif signum != signal.SIGCHLD:
+                    self._forward(signum, lifeline, record)
             return init.exit_status(ended[1])
         finally:
+            os.close(lifeline)
             if record.cgroup:
                 with contextlib.suppress(OSError):  # tried again, and reported, when the record is removed
                     cgroup.destroy(record.cgroup)
-            init.kill_descendants()
+            if adopts_orphans:
+                init.kill_descendants()
 
-    def _resume_to_end(self, record: Record) -> None:
-        """A frozen command could not run its handler."""
+    def _forward(self, signum: int, lifeline: int, record: Record) -> None:
+        with contextlib.suppress(BrokenPipeError):
+            os.write(lifeline, bytes([signum]))
+        if signum not in self._ending:
+            return
+        self._told_to_end |= signum != signal.SIGHUP  # which many programs take for "reload"
         with self._spool.lock():
             current = self._spool.get(record.id) or record
             if current.state is State.SSUSP and current.request is None:
-                control.resume(self._spool, current)
+                control.resume(self._spool, current)  # or it could not run its handler
+
+
+def _has_children() -> bool:
+    try:
+        os.waitid(os.P_ALL, 0, os.WEXITED | os.WNOHANG | os.WNOWAIT)
+    except ChildProcessError:
+        return False
+    return True

@@ -157,6 +157,10 @@ def processes_with(marker):
     return found
 
 
+def first_child(pid):
+    return int(Path(f"/proc/{pid}/task/{pid}/children").read_text().split()[0])
+
+
 def job_pids(node, user="alice", job="job1"):
     return processes_with(f"HOME={node.job_dir(user, job)}\0")
 

@@ -97,6 +97,15 @@ def test_kill_and_rerun_on_request(node, method):
     assert (node.job_dir() / "runs").read_text() == "run\n" * 3
 
 
+def test_a_job_that_was_told_to_end_is_not_rerun(node):
+    launcher = node.start("trap 'echo tidying' TERM; echo ready; while :; do sleep 0.05; done")
+    expect(launcher, "ready")
+    launcher.terminate()
+    expect(launcher, "tidying")
+    act(node, control.end, "suspended for too long", rerun=True)
+    assert launcher.wait(60) == 128 + signal.SIGKILL
+
+
 def test_a_pending_job_is_refused_ended_or_started(node):
     (node.conf / "lsb.hosts").write_text(CLOSED_HOST)
     node.set({"secureio.load.interval": "0.1"})

@@ -12,6 +12,7 @@ from tests.node.support import (
     UNIFIED,
     expect,
     finish,
+    first_child,
     job_pids,
     processes_with,
     read_line,
@@ -145,9 +146,8 @@ def test_no_process_outlives_a_sigkill(node, host, victim, missing):
     cgroups = list(Path("/sys/fs/cgroup").glob(f"**/secureio-{record.stem}"))
     assert len(cgroups) == 1 or "cgroup" in missing
 
-    pids = {"launcher": launcher.pid}
-    for parent, child in (("launcher", "init"), ("init", "command")):
-        pids[child] = int(Path(f"/proc/{pids[parent]}/task/{pids[parent]}/children").read_text().split()[0])
+    init = first_child(launcher.pid)
+    pids = {"launcher": launcher.pid, "init": init, "command": first_child(init)}
     os.kill(pids[victim], signal.SIGKILL)
 
     assert launcher.wait(60) == (-signal.SIGKILL if victim == "launcher" else 128 + signal.SIGKILL)
@@ -155,6 +155,21 @@ def test_no_process_outlives_a_sigkill(node, host, victim, missing):
     assert record.exists() == (victim == "launcher")
     assert node.jobs() == []
     assert not any(path.exists() for path in (record, *cgroups))
+
+
+def test_a_stalled_init_cannot_keep_a_job_alive(node):
+    launcher = node.start_waiting(DAEMON)
+    os.kill(first_child(launcher.pid), signal.SIGSTOP)
+    launcher.kill()
+    wait_until_gone(node)
+
+
+@pytest.mark.parametrize("missing", [(), ("pid-namespace",)])
+def test_a_child_that_the_launcher_inherited_is_left_alone(node, missing):
+    node.set({"secureio.node.optional-layers": ",".join(missing)})
+    node.preexec = lacking(*missing)
+    node.prefix = ["bash", "-c", 'exec "$@" > >(exec sort)', "bash"]  # it prints once the launcher has gone
+    assert node.output("echo b; echo a") == "a\nb\n"
 
 
 def test_a_daemon_ends_with_its_command(node):
@@ -246,6 +261,10 @@ socket.create_connection(server.getsockname())
 print(getpass.getuser())
 """
     assert node.output([JOB_PYTHON, "-c", program]) == "alice\n"
+
+
+def test_the_launchers_own_python_runs_in_a_job(node):
+    assert node.output([node.python, "-c", "import xattr; print('imported')"]) == "imported\n"
 
 
 @pytest.mark.hadoop

@@ -12,7 +12,7 @@ from secureio.node import job_user
 from secureio.node.identity import Group, Identity
 from secureio.node.lookups.server import DIRECTORY, MAX_CLIENTS
 from secureio.node.lookups.varlink import SERVICE
-from tests.node.support import EXECUTOR, JOB_PYTHON, UNIFIED, USERS, expect, finish, job_pids
+from tests.node.support import EXECUTOR, JOB_PYTHON, UNIFIED, USERS, expect, finish, first_child, job_pids
 from tests.node.syscalls import lacking
 from tests.support.processes import ALICE, wait_until
 
@@ -233,7 +233,7 @@ while True:
     flooder = start(node, [JOB_PYTHON, "-c", program], USERS["bob"], "job2")
     expect(flooder, "ready")
     assert lines(node, "id alice") == [ALICE_ID]
-    init = int(Path(f"/proc/{flooder.pid}/task/{flooder.pid}/children").read_text())
+    init = first_child(flooder.pid)
     assert len(list(Path(f"/proc/{init}/fd").iterdir())) < MAX_CLIENTS + 64
     flooder.send_signal(signal.SIGTERM)
     assert flooder.wait(60) == 7

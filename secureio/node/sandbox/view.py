@@ -4,6 +4,7 @@ import contextlib
 import os
 import re
 import stat
+import sys
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
@@ -73,7 +74,20 @@ def _system_places(opened: contextlib.ExitStack) -> list[Place]:
     if not is_within(resolver, "/etc"):  # its manager replaces the file, so show the directory if we may
         directory = os.path.dirname(resolver)
         paths.append(directory if is_within(directory, "/run") and directory not in _RESERVED else resolver)
-    return [_open(path, opened, writable=path in DEVICES) for path in paths if os.path.exists(path)]
+    places = [_open(path, opened, writable=path in DEVICES) for path in paths if os.path.exists(path)]
+    for prefix in dict.fromkeys((sys.base_prefix, sys.prefix)):  # the Python that we run on, if it is public
+        with contextlib.suppress(OSError):
+            python = _open(prefix, opened, writable=False)
+            shown = python.path in _RESERVED or any(is_within(python.path, place.path) for place in places)
+            if not shown and _anyone_can_reach(python.path):
+                places.append(python)
+    return places
+
+
+def _anyone_can_reach(path: str) -> bool:
+    """A mount skips the permissions of the directories above it."""
+    is_open = bool(os.stat(path).st_mode & stat.S_IXOTH)
+    return is_open and (path == "/" or _anyone_can_reach(os.path.dirname(path)))
 
 
 def _site_place(config: Config, key: str, path: str, opened: contextlib.ExitStack) -> Place:
