@@ -47,6 +47,15 @@ def run_as(config: Config, submitter: str, *, credential: Credential | None = No
         _check_pattern(config, submitter)
     if credential and credential.user != submitter:
         raise RunAsError(f"the credential is for {credential.user!r}, not {submitter!r}")
+    return _choose(config, submitter, credential)
+
+
+def check_unified_user(config: Config) -> RunAs | None:
+    """The unified account, judged for no submitter in particular. None if jobs run as their submitters."""
+    return None if unified_user(config) is None else _choose(config, STAND_IN_NAME, None)
+
+
+def _choose(config: Config, submitter: str, credential: Credential | None) -> RunAs:
     unified = unified_user(config)
     rule = origin(config, _mode_key(config, "limit-users" if unified is None else "local-user"))
     if credential and unified is None:

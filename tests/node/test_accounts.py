@@ -6,6 +6,7 @@ import pytest
 
 from secureio import Config, ConfigError
 from secureio.node import Credential, RunAsError, run_as
+from secureio.node.accounts import check_unified_user
 from secureio.node.identity import Group, Identity
 from tests.node.support import EXECUTOR, USERS
 
@@ -133,6 +134,13 @@ def test_a_submitter_that_cannot_be_a_passwd_name_gets_a_stand_in(configure, sub
 def test_bad_settings_are_errors(configure, settings, cfg):
     with pytest.raises(ConfigError, match=next(iter(settings))):
         run_as(configure(settings, cfg), "alice")
+
+
+def test_the_unified_user_can_be_judged_without_a_submitter(configure):
+    assert check_unified_user(configure({f"{EXECUTOR}.nonsecure-mode.user-pattern": "u[0-9]+"})).uid == 65534
+    assert check_unified_user(configure(SUBMITTERS)) is None
+    with pytest.raises(RunAsError, match="as root"):
+        check_unified_user(configure({LOCAL_USER: "root"}))
 
 
 def test_a_credential_stands_for_an_account(configure):
