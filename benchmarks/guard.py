@@ -2,6 +2,7 @@
 
 import argparse
 import errno
+import io
 import os
 import pwd
 import resource
@@ -40,6 +41,22 @@ def racy_open(top: str, name: str, owner: str) -> IO[bytes]:
     return file
 
 
+def bare_calls(top: str) -> Callable[[], int]:
+    """The guard's system calls with no check around them: the floor for this order of work in Python."""
+    top_fd, table = os.open(top, os.O_PATH), os.open("/proc/self/fd", os.O_PATH)
+    how = syscalls.open_how(os.O_PATH, syscalls.RESOLVE_BENEATH | syscalls.RESOLVE_NO_SYMLINKS)
+
+    def call() -> int:
+        held = syscalls.libc.syscall(syscalls.SYS_OPENAT2, top_fd, NAME.encode(), how, len(how))
+        os.fstat(held)
+        fd = os.open(str(held), os.O_NONBLOCK, dir_fd=table)
+        os.close(held)
+        os.set_blocking(fd, True)
+        return fd
+
+    return call
+
+
 def read_and_close(file: IO[bytes]) -> bytes:
     with file:
         return file.read()
@@ -69,8 +86,10 @@ def compare_opens(top: str, rounds: int) -> None:
     Path(path).write_bytes(content)
     owner = pwd.getpwuid(uid).pw_name
     root = secureio.Root(top, secureio.Policy(owner=owner))
+    bare = bare_calls(top)
     opens = {
         "builtin open": lambda: open(path, "rb").close(),
+        "the same system calls, unchecked": lambda: io.BufferedReader(io.FileIO(bare())).close(),
         "Root.open": lambda: root.open(NAME, "rb").close(),
         "Root.open, by the walk": lambda: root.open(NAME, "rb").close(),
         "secureio.open": lambda: secureio.open(path, "rb", owner=uid).close(),

@@ -67,7 +67,7 @@ def _judge_replaced(anchor: Anchor, name: str, policy: Policy, metadata: Metadat
     except FileNotFoundError:
         return metadata
     policy.check(old, anchor.show(name))
-    if metadata.uid == -1 and policy.owner is not ANY and os.geteuid() not in policy.owner:
+    if metadata.uid == -1 and policy.owner is not ANY and syscalls.effective_uid() not in policy.owner:
         metadata = metadata._replace(uid=old.st_uid)
     if metadata.gid == -1 and policy.group is not ANY:
         metadata = metadata._replace(gid=old.st_gid)

@@ -84,7 +84,7 @@ def _chmod_would_clear_setgid(parent: int) -> bool:
     status = os.fstat(parent)
     return bool(
         status.st_mode & stat.S_ISGID
-        and os.geteuid() != 0
+        and syscalls.effective_uid() != 0
         and status.st_gid not in (os.getegid(), *os.getgroups())
     )
 
@@ -96,8 +96,8 @@ def _prepare(fd: int, path: str, mode: int | None, metadata: Metadata, tenant: s
     if wanted == born and not metadata.gives_away and tenant is None:
         return
     # mkdir gives no descriptor, so whoever can write the parent may have put another directory here.
-    if status.st_uid != os.geteuid():
-        raise id_refusal(Ids("user", os.geteuid(), "owner"), status.st_uid, path)
+    if status.st_uid != syscalls.effective_uid():
+        raise id_refusal(Ids("user", syscalls.effective_uid(), "owner"), status.st_uid, path)
     with procfs.for_metadata(fd) as directory:
         if not _is_empty(fd, status):
             raise OSError(errno.ENOTEMPTY, "The new directory was replaced before it was ready")

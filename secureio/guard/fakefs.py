@@ -11,10 +11,10 @@ from secureio.guard import syscalls
 def open_entry(name: str, flags: int, *, dir_fd: int | None) -> int:
     from pyfakefs.fake_file import FakeDirWrapper
 
-    mode = os.lstat(name, dir_fd=dir_fd).st_mode
+    path = os.path.abspath(name if dir_fd is None else os.path.join(_entry(dir_fd).path, name))
+    mode = os.lstat(path).st_mode
     if flags & os.O_DIRECTORY and not stat.S_ISDIR(mode):
         raise syscalls.error(errno.ENOTDIR)
-    path = os.path.abspath(name if dir_fd is None else os.path.join(_entry(dir_fd).path, name))
     filesystem = _filesystem()
     entry = filesystem.lresolve(path) if stat.S_ISLNK(mode) else filesystem.resolve(path)
     handle = FakeDirWrapper(entry, path, filesystem)  # holds any entry without opening it
@@ -29,6 +29,11 @@ def link_target(fd: int) -> str:
 def reopen(fd: int, flags: int) -> int:
     mode = "rb" if flags & os.O_ACCMODE == os.O_RDONLY else "a+b" if flags & os.O_APPEND else "r+b"
     return open(_path(fd), mode, buffering=0).fileno()  # pyfakefs keeps it open until `os.close`
+
+
+def is_top(fd: int) -> bool:
+    """pyfakefs makes its "/" world-writable, which no test means."""
+    return _path(fd) == "/"
 
 
 def _filesystem() -> Any:

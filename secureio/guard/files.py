@@ -4,7 +4,6 @@ import errno
 import os
 import stat
 from contextlib import suppress
-from io import BufferedReader, FileIO
 from typing import IO, Any
 
 from secureio.guard import modes, syscalls
@@ -66,8 +65,6 @@ def open_file(
     errors: str | None,
     newline: str | None,
 ) -> IO[Any]:
-    if mode == "rb" and buffering == -1 and encoding is errors is newline is None and not syscalls.faked():
-        return BufferedReader(FileIO(open_descriptor(resolver, name, policy, os.O_RDONLY)[0]))
     kind, flags = modes.parse(mode, buffering, encoding, errors, newline)
     if kind == "r":
         fd = open_descriptor(resolver, name, policy, flags)[0]

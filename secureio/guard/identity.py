@@ -2,7 +2,6 @@
 
 import enum
 import grp
-import os
 import pwd
 from collections.abc import Collection
 from dataclasses import dataclass
@@ -43,35 +42,39 @@ Principals: TypeAlias = Principal | Collection[Principal] | Anyone
 class Ids:
     """The users, or the groups, that one check accepts."""
 
-    __slots__ = ("_certain", "kind", "members", "numbers")
+    __slots__ = ("certain", "kind", "members", "numbers")
 
     def __init__(self, kind: Kind, given: Principals, argument: str) -> None:
         self.kind = kind
         self.members: tuple[int | NamedId, ...] = ()
         self.numbers: frozenset[int] | Anyone = ANY
-        self._certain: frozenset[int] | None = None
+        self.certain: frozenset[int] | None = None  # those that pass without a look at the user namespace
         if given is not ANY:
             self.members = tuple([_member(kind, one, argument) for one in _listed(given, argument)])
             found = [one.id if isinstance(one, NamedId) else one for one in self.members]
-            self.numbers = self._certain = frozenset([number for number in found if number is not None])
+            self.numbers = self.certain = frozenset([number for number in found if number is not None])
             if OVERFLOW_ID in self.numbers and OVERFLOW_ID not in self.members:
-                self._certain -= {OVERFLOW_ID}
+                self.certain -= {OVERFLOW_ID}
 
     def __contains__(self, number: int) -> bool:
-        certain = self._certain
+        certain = self.certain
         if certain is None or number in certain:
             return True
         return self.numbers is not ANY and number in self.numbers and not may_be_unmapped(self.kind, number)
 
     def __str__(self) -> str:
-        names = [one.name if isinstance(one, NamedId) else name_of(self.kind, one) for one in self.members]
-        first, *others = (f"'{name}'" for name in dict.fromkeys(names))
+        first, *others = dict.fromkeys(f"'{self._name(one)}'" for one in self.members)
         return f"{first} (or {', '.join(others)})" if others else first
+
+    def _name(self, member: int | NamedId) -> str:
+        if isinstance(member, int):
+            return name_of(self.kind, member)
+        return name_of(self.kind, int(member.name)) if member.name == str(member.id) else member.name
 
 
 def caller() -> NamedId:
     """The service's own user. Not a bare number, since those alone vouch for the overflow id."""
-    uid = os.geteuid()
+    uid = syscalls.effective_uid()
     return NamedId(str(uid), uid)
 
 

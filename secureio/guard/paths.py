@@ -5,7 +5,7 @@ import os
 import stat
 from typing import IO, Any
 
-from secureio.guard import files, names, procfs, syscalls
+from secureio.guard import fakefs, files, names, procfs, syscalls
 from secureio.guard.errors import Reason, blaming, refusal
 from secureio.guard.identity import ANY, Ids, Principals, name_of, root_and, unmapped_note
 from secureio.guard.names import AnyPath
@@ -26,7 +26,9 @@ class FullPaths:
 
     def locate(self, name: str, flags: int, wait: bool = True) -> int:
         if self.ancestors is None:
-            fd = syscalls.openat2(syscalls.AT_FDCWD, name, flags, syscalls.RESOLVE_NO_SYMLINKS)
+            fd = syscalls.openat2(
+                syscalls.AT_FDCWD, name, syscalls.open_how(flags, syscalls.RESOLVE_NO_SYMLINKS)
+            )
             if fd >= 0:
                 return fd
         with blaming(name):
@@ -95,8 +97,7 @@ class PathWalk:
         trusted = self.rules.ancestors
         if trusted is None:
             return
-        directory = os.fstat(self.fd)
-        if flaw := _directory_flaw(directory, trusted):
+        if flaw := _directory_flaw(self.fd, trusted):
             message = f"Someone else could replace {self.path}: the directory {self.reached} {flaw}"
             raise refusal(Reason.ANCESTOR, self.path, message, trusted.numbers, self.reached)
 
@@ -106,7 +107,7 @@ class PathWalk:
             flaw = "is under /proc, where a user's process decides where it leads"
         elif link.status.st_uid not in trusted:
             flaw = _stranger(link.status.st_uid, trusted)
-        elif directory_flaw := _directory_flaw(directory, trusted):
+        elif directory_flaw := _directory_flaw(self.fd, trusted):
             flaw = f"is in a directory that {directory_flaw}"
         elif link.status.st_nlink > 1 and directory.st_mode & 0o022:
             flaw = "has hard links and is in a shared directory, so anyone may have put it there"
@@ -118,8 +119,11 @@ class PathWalk:
         raise refusal(Reason.SYMLINK, self.path, message, None, link.target)
 
 
-def _directory_flaw(directory: os.stat_result, trusted: Ids) -> str | None:
+def _directory_flaw(fd: int, trusted: Ids) -> str | None:
     """Why a user who is not trusted could replace a trusted user's entry, if one could."""
+    if syscalls.faked() and fakefs.is_top(fd):
+        return None
+    directory = os.fstat(fd)
     if directory.st_uid not in trusted:
         return _stranger(directory.st_uid, trusted)
     if directory.st_mode & 0o022 and not directory.st_mode & stat.S_ISVTX:

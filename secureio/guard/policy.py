@@ -71,7 +71,8 @@ def fault(policy: Policy, status: os.stat_result) -> Reason | None:
     mode = status.st_mode
     if not stat.S_ISREG(mode):
         return Reason.SYMLINK if stat.S_ISLNK(mode) else Reason.TYPE
-    if policy.owner is not ANY and status.st_uid not in policy._owners:
+    owners = policy._owners
+    if owners.certain is not None and status.st_uid not in owners.certain and status.st_uid not in owners:
         return Reason.OWNER
     if policy.group is not ANY and status.st_gid not in policy._groups:
         return Reason.GROUP

@@ -1,6 +1,7 @@
 """Reaches the file behind an O_PATH descriptor through /proc, so that no name is resolved twice."""
 
 import errno
+import mmap
 import os
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -8,40 +9,56 @@ from contextlib import contextmanager
 from secureio.guard import fakefs, syscalls
 from secureio.guard.steps import DIRECTORY, LISTING, closing, closing_on_error
 
-_forks = 0  # a child in a new pid namespace can have its parent's pid
+
+class _Lineage:
+    """Tells a child from its parent without a system call, even after a fork that Python did not make."""
+
+    def __init__(self) -> None:
+        self.generation = 0
+        self.page = mmap.mmap(-1, 1, flags=mmap.MAP_PRIVATE)  # its first byte is zero in a new child
+        try:
+            self.page.madvise(syscalls.MADV_WIPEONFORK)
+            self.works = True
+        except OSError:  # before Linux 4.14
+            self.works = False
+        os.register_at_fork(after_in_child=self._wipe)  # some emulators accept the advice and ignore it
+
+    def _wipe(self) -> None:
+        self.page[0] = 0
+
+    def current(self) -> int:
+        if not self.page[0]:
+            self.generation += 1
+            self.page[0] = 1
+        return self.generation
 
 
-def _count_fork() -> None:
-    global _forks
-    _forks += 1
-
-
-os.register_at_fork(after_in_child=_count_fork)
+_lineage = _Lineage()
 
 
 class DescriptorTable:
     """Holds /proc/self/fd, verified once, for a Root and its subroots. It closes with the last of them."""
 
-    __slots__ = ("_close", "_fd", "_forks", "_pid")
+    __slots__ = ("_close", "_fd", "_generation")
 
     def __init__(self, fd: int) -> None:
-        self._fd, self._close = fd, os.close
-        self._pid, self._forks = os.getpid(), _forks
+        self._fd, self._close, self._generation = fd, os.close, _lineage.current()
 
     @classmethod
     def open(cls) -> "DescriptorTable | None":
-        fd = _open_own_table()
+        fd = _open_own_table() if _lineage.works else None
         return None if fd is None else cls(fd)
 
     def fileno(self) -> int | None:
-        if self._pid != os.getpid() or self._forks != _forks:
-            # The inherited descriptor still names the parent's table, where the same number is another file.
-            fresh = _open_own_table()
-            if fresh is None:
-                return None
-            with closing(fresh):
-                os.dup2(fresh, self._fd, inheritable=False)
-            self._pid, self._forks = os.getpid(), _forks
+        if _lineage.page[0] and self._generation == _lineage.generation:
+            return self._fd
+        # The inherited descriptor still names the parent's table, where the same number is another file.
+        fresh = _open_own_table()
+        if fresh is None:
+            return None
+        with closing(fresh):
+            os.dup2(fresh, self._fd, inheritable=False)
+        self._generation = _lineage.current()
         return self._fd
 
     def __del__(self) -> None:
@@ -65,7 +82,10 @@ def reopen(fd: int, status: os.stat_result, flags: int) -> int | None:
 
 
 def is_mounted() -> bool:
-    return DescriptorTable.open() is not None
+    fd = _open_own_table()
+    if fd is not None:
+        os.close(fd)
+    return fd is not None
 
 
 @contextmanager

@@ -41,6 +41,8 @@ def _is_directory(dir_fd: int, name: str) -> bool:
 
 def _claim_then_move(src_dir_fd: int, src: str, dst_dir_fd: int, dst: str) -> None:
     """`link` and `mkdir` both fail on a name that is taken."""
+    if src_dir_fd != dst_dir_fd and syscalls.mount_id(src_dir_fd) != syscalls.mount_id(dst_dir_fd):
+        raise syscalls.error(errno.EXDEV)  # as rename would, even if the name is taken too
     if _is_directory(src_dir_fd, src):
         os.mkdir(dst, 0o700, dir_fd=dst_dir_fd)
         try:

@@ -20,13 +20,16 @@ _VERDICTS = (errno.ELOOP, errno.EXDEV, errno.ENOTDIR, errno.EACCES)
 
 
 class Beneath:
-    __slots__ = ("_resolve", "mounts", "show", "symlinks")
+    """The rules of one tree. Unless `mounts` is set, every `top` that it is given lies on one mount."""
+
+    __slots__ = ("home_mount", "mounts", "resolve_flags", "show", "symlinks")
 
     def __init__(self, show: Callable[[str], str], *, symlinks: bool = False, mounts: bool = False) -> None:
         self.show = show
         self.symlinks = symlinks
         self.mounts = mounts
-        self._resolve = (
+        self.home_mount: int | None = None
+        self.resolve_flags = (
             syscalls.RESOLVE_BENEATH
             | syscalls.RESOLVE_NO_MAGICLINKS
             | (0 if symlinks else syscalls.RESOLVE_NO_SYMLINKS)
@@ -34,13 +37,15 @@ class Beneath:
         )
 
     def resolve(self, top: int, name: str, flags: int, wait: bool = True) -> int:
-        resolve = self._resolve if wait else self._resolve | syscalls.RESOLVE_CACHED
-        fd = syscalls.openat2(top, name, flags, resolve)
-        if fd >= 0:
-            return fd
-        if fd == -errno.ENOENT:
+        resolve = self.resolve_flags if wait else self.resolve_flags | syscalls.RESOLVE_CACHED
+        fd = syscalls.openat2(top, name, syscalls.open_how(flags, resolve))
+        return fd if fd >= 0 else self.take_over(-fd, top, name, flags, wait)
+
+    def take_over(self, code: int, top: int, name: str, flags: int, wait: bool) -> int:
+        """Carries on after `openat2` failed with the errno `code`."""
+        if code == errno.ENOENT:
             raise syscalls.error(errno.ENOENT, self.show(name))
-        if not wait and -fd not in _VERDICTS:
+        if not wait and code not in _VERDICTS:
             raise syscalls.error(errno.EAGAIN, self.show(name))
         try:
             return _Walk(self, top, name).run(flags)
@@ -126,7 +131,9 @@ class _Walk:
         # Going down can never come back to the first mount, so one comparison covers every step so far.
         if self.rules.mounts or self.fd == self.top:
             return
-        if syscalls.mount_id(self.fd) != syscalls.mount_id(self.top):
+        if self.rules.home_mount is None:
+            self.rules.home_mount = syscalls.mount_id(self.top)
+        if syscalls.mount_id(self.fd) != self.rules.home_mount:
             path = self.rules.show(self.name)
             raise refusal(Reason.MOUNT, path, f"Path {path} is on another mount than the root")
 
@@ -151,6 +158,6 @@ class _Walk:
         directory, shared = os.fstat(self.fd), stat.S_ISVTX | stat.S_IWOTH
         return (
             directory.st_mode & shared == shared
-            and link.status.st_uid not in (os.geteuid(), directory.st_uid)
+            and link.status.st_uid not in (syscalls.effective_uid(), directory.st_uid)
             and syscalls.protects_symlinks()
         )

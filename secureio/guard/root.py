@@ -136,6 +136,10 @@ class Root:
         group: Principal | None = None,
     ) -> IO[Any]:
         """As the builtin. `permissions`, `owner` and `group` are for a file that this call creates."""
+        if mode == "rb" and buffering == -1 and encoding is errors is newline is None and self._anchor.table:
+            fd = self._anchor.open_for_reading(confined(name), self._policy)[0]
+            os.set_blocking(fd, True)
+            return io.BufferedReader(io.FileIO(fd))
         metadata = Metadata.of(permissions, owner, group)
         with self._anchor as anchor:
             return files.open_file(
@@ -154,10 +158,9 @@ class Root:
         if max_size is not MAX_READ_SIZE:
             files.check_max_size(max_size)
         name = confined(name)
-        with self._anchor as anchor:
-            fd, status = files.open_judged(anchor, name, self._policy, os.O_RDONLY)
+        fd, status = self._anchor.open_for_reading(name, self._policy)
         try:
-            return files.read_all(fd, status.st_size, max_size, anchor, name)
+            return files.read_all(fd, status.st_size, max_size, self._anchor, name)
         finally:
             os.close(fd)
 

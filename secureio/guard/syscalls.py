@@ -2,6 +2,7 @@
 
 import ctypes
 import errno
+import functools
 import os
 import struct
 import sys
@@ -14,6 +15,7 @@ AT_FDCWD = -100
 AT_EMPTY_PATH = 0x1000
 AT_STATX_DONT_SYNC = 0x4000
 CLONE_FS = 0x200
+MADV_WIPEONFORK = 18
 PROC_SUPER_MAGIC = 0x9FA0
 RENAME_NOREPLACE = 1
 ST_NOSYMFOLLOW = 0x2000
@@ -29,8 +31,7 @@ RESOLVE_CACHED = 0x20
 _ENCODING = sys.getfilesystemencoding()
 _OPEN_HOW = struct.Struct("QQQ")
 _OPEN_HOW_SIZE = ctypes.c_size_t.from_param(_OPEN_HOW.size)
-_Statx = ctypes.c_uint64 * 32
-_STATX_MNT_ID_INDEX = 18
+_Statx = ctypes.c_uint32 * 64
 _syscall = libc.syscall
 _statx = getattr(libc, "statx", None)
 
@@ -38,6 +39,10 @@ _statx = getattr(libc, "statx", None)
 def faked() -> bool:
     """Whether pyfakefs has replaced this module's `os`."""
     return type(os) is not ModuleType
+
+
+def effective_uid() -> int:
+    return os.getuid() if faked() else os.geteuid()  # pyfakefs fakes only the first
 
 
 def call(result: int) -> int:
@@ -50,11 +55,15 @@ def error(code: int, filename: str | None = None) -> OSError:
     return OSError(code, os.strerror(code), filename)
 
 
-def openat2(dir_fd: int, name: str, flags: int, resolve: int) -> int:
+@functools.cache
+def open_how(flags: int, resolve: int) -> bytes:
+    return _OPEN_HOW.pack(flags | os.O_CLOEXEC, 0, resolve)
+
+
+def openat2(dir_fd: int, name: str, how: bytes) -> int:
     """A descriptor, or minus the errno. Tried afresh each time: a seccomp filter can arrive at any moment."""
     if type(os) is not ModuleType:
         return -errno.ENOSYS
-    how = _OPEN_HOW.pack(flags | os.O_CLOEXEC, 0, resolve)
     fd: int = _syscall(SYS_OPENAT2, dir_fd, name.encode(_ENCODING, "surrogateescape"), how, _OPEN_HOW_SIZE)
     return fd if fd >= 0 else -ctypes.get_errno()
 
@@ -72,8 +81,8 @@ def mount_id(fd: int) -> int:
     if _statx is not None:
         answer = _Statx()
         failed = _statx(fd, b"", AT_EMPTY_PATH | AT_STATX_DONT_SYNC, STATX_MNT_ID, answer)
-        if not failed and ctypes.c_uint32.from_buffer(answer).value & STATX_MNT_ID:
-            return int(answer[_STATX_MNT_ID_INDEX])
+        if not failed and answer[0] & STATX_MNT_ID:
+            return int(answer[36] | answer[37])  # stx_mnt_id fits in one half, whichever the byte order
     return _mount_id_before_linux_5_8(fd)
 
 

@@ -61,7 +61,7 @@ def put(path, content=b"plain", mode=0o644, uid=-1, gid=-1):
 def link(path, target, uid=-1):
     path.parent.mkdir(parents=True, exist_ok=True)
     path.symlink_to(target)
-    os.lchown(path, uid, -1)
+    os.chown(path, uid, -1, follow_symlinks=False)
     return path
 
 

@@ -39,7 +39,7 @@ def block(*calls, code=errno.ENOSYS):
     assert libc.prctl(38, 1, 0, 0, 0) == 0  # PR_SET_NO_NEW_PRIVS
     assert libc.prctl(22, 2, struct.pack("HP", len(program), ctypes.addressof(instructions)), 0, 0) == 0
     if "openat2" in calls:
-        assert syscalls.openat2(syscalls.AT_FDCWD, "/", os.O_PATH, 0) == -code
+        assert syscalls.openat2(syscalls.AT_FDCWD, "/", syscalls.open_how(os.O_PATH, 0)) == -code
 
 
 def mount(*arguments):

@@ -87,7 +87,8 @@ def test_the_walk_gives_the_kernels_own_answer(by_the_walk, tree, asked, symlink
     with planted(tree) as top, closing(os.open(top, DIRECTORY)) as top_fd:
         for name in asked + [name for name, _ in tree]:
             for flags in (FILE, ENTRY, DIRECTORY, LISTING):
-                while (fd := syscalls.openat2(top_fd, name, flags, rules._resolve)) == -errno.EAGAIN:
+                how = syscalls.open_how(flags, rules.resolve_flags)
+                while (fd := syscalls.openat2(top_fd, name, how)) == -errno.EAGAIN:
                     pass  # a rename anywhere on the machine upsets ".."
                 verdict, walked = by_the_walk(outcome, rules.resolve, top_fd, name, flags)
                 by_walk = inode(walked) if verdict == "ok" else as_errno.get(verdict, verdict)
