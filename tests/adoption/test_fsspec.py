@@ -1,0 +1,188 @@
+import gc
+import os
+import pickle
+import subprocess
+
+import dask.dataframe
+import fsspec
+import pandas
+import pyarrow.dataset
+import pytest
+from fsspec.tests import abstract
+
+from secureio import ANY, Policy, Refused
+from tests.guard.helpers import SECRET, directory, link, mode_of, put, refused, snapshot
+from tests.support.processes import ALICE, BOB, in_child
+
+FRAME = pandas.DataFrame({"day": [1, 1, 2], "n": [10, 20, 30]})
+
+
+def guarded(root, owner=None, **options):
+    policy = Policy(owner=os.geteuid() if owner is None else owner)
+    return fsspec.filesystem("secureio", root=root, policy=policy, **options)
+
+
+@pytest.fixture
+def files(public_dir):
+    filesystem = guarded(directory(public_dir / "R"))
+    yield filesystem
+    filesystem.close()
+
+
+class TestAsFsspecExpects(
+    abstract.AbstractFixtures,
+    abstract.AbstractCopyTests,
+    abstract.AbstractGetTests,
+    abstract.AbstractOpenTests,
+    abstract.AbstractPipeTests,
+    abstract.AbstractPutTests,
+):
+    @pytest.fixture
+    def fs(self, tmp_path):
+        return guarded(directory(tmp_path / "R"), auto_mkdir=True)
+
+    @pytest.fixture
+    def fs_path(self, fs):
+        fs.mkdir("data")
+        return "data"
+
+
+def test_listing_and_globbing_stay_inside(files, public_dir):
+    put(public_dir / "R/a/1.csv"), put(public_dir / "out/2.csv", SECRET)
+    link(public_dir / "R/a/out", "../../out"), link(public_dir / "R/a/3.csv", "../../out/2.csv")
+    assert files.ls("/", detail=False) == files.ls(".", detail=False) == ["a"]
+    assert [(info["name"], info["type"]) for info in files.ls("secureio://a")] == [
+        ("a/1.csv", "file"),
+        ("a/3.csv", "link"),
+        ("a/out", "link"),
+    ]
+    assert files.glob("**/*.csv") == ["a/1.csv", "a/3.csv"]
+    assert (files.cat("a/1.csv"), files.cat_file("a/1.csv", 1, -1), files.tail("a/1.csv", 2)) == (
+        b"plain",
+        b"lai",
+        b"in",
+    )
+    for name in ("a/3.csv", "a/out/2.csv", "../out/2.csv", f"{public_dir}/out/2.csv"):
+        for call in (files.cat_file, files.open, lambda name: files.pipe_file(name, b"x")):
+            with pytest.raises(Refused):
+                call(name)
+    files.rm("a", recursive=True)
+    assert (files.ls(""), (public_dir / "out/2.csv").read_bytes()) == ([], SECRET)
+
+
+def test_cat_is_bounded(files, public_dir):
+    os.truncate(put(public_dir / "R/sparse"), 1 << 40)
+    for span in ((), (0, None)):
+        with refused("SIZE"):
+            files.cat_file("sparse", *span)
+    assert files.cat_file("sparse", -2) == b"\0\0"
+
+
+@pytest.mark.root
+def test_a_directory_that_cannot_be_listed_is_an_error(files, public_dir):
+    put(directory(public_dir / "R/data/locked", 0o700) / "part")
+    with pytest.raises(PermissionError):
+        in_child(lambda: files.find("data"), uid=ALICE)
+
+
+def test_pandas_and_pyarrow_pass_over_a_planted_link(files, public_dir):
+    FRAME.to_parquet("events", filesystem=files, partition_cols=["day"])
+    pandas.DataFrame({"n": [666]}).to_parquet(public_dir / "secret.parquet")
+    link(public_dir / "R/events/day=1/planted.parquet", public_dir / "secret.parquet")
+    assert 666 in set(pandas.read_parquet(public_dir / "R/events").n)
+    assert sorted(pandas.read_parquet("events", filesystem=files).n) == [10, 20, 30]
+    dataset = pyarrow.dataset.dataset("events", filesystem=files, partitioning="hive")
+    assert dataset.to_table(filter=pyarrow.dataset.field("day") == 1)["n"].to_pylist() == [10, 20]
+    with pytest.raises(FileNotFoundError):  # PyArrow's word for all but a regular file
+        pandas.read_parquet("events/day=1/planted.parquet", filesystem=files)
+    with refused("SYMLINK"):
+        pandas.read_csv("secureio://events/day=1/planted.parquet", storage_options=files.storage_options)
+
+
+def test_a_dataset_with_a_file_that_fails_the_policy_is_not_read(files, public_dir):
+    FRAME.to_parquet("events", filesystem=files, partition_cols=["day"])
+    FRAME[["n"]].to_parquet(public_dir / "secret.parquet")
+    os.link(public_dir / "secret.parquet", public_dir / "R/events/day=1/planted.parquet")
+    with refused("HARDLINK"):
+        pandas.read_parquet("events", filesystem=files)
+
+
+@pytest.mark.root
+def test_dask_workers_apply_the_same_policy(public_dir):
+    parts = [put(public_dir / f"{number}.csv", b"n\n1\n2\n", uid=ALICE) for number in range(2)]
+    options = {"root": public_dir, "policy": Policy(owner=ALICE)}
+    total = dask.dataframe.read_csv("secureio://*.csv", storage_options=options).n.sum()
+    assert total.compute(scheduler="processes", num_workers=1) == 6
+    os.chown(parts[1], BOB, -1)
+    with refused("OWNER"):
+        total.compute(scheduler="processes", num_workers=1)
+
+
+def test_a_copy_opens_the_same_root_from_any_directory(public_dir, monkeypatch):
+    put(public_dir / "R/f")
+    monkeypatch.chdir(public_dir)
+    pickled = pickle.dumps(guarded("R", max_size=4))
+    monkeypatch.chdir("/")
+    copy = pickle.loads(pickled)
+    assert copy.cat_file("f", 0, 4) == b"plai"
+    with refused("SIZE"):
+        copy.cat_file("f")
+
+
+@pytest.mark.parametrize("options", [{"mode": "wb"}, {"mode": "w"}, {"mode": "w", "compression": "gzip"}])
+def test_a_failed_write_leaves_the_old_file(files, public_dir, options):
+    put(public_dir / "R/f")
+    before = snapshot(public_dir)
+
+    def fail(opened):
+        with opened as file:
+            file.write(b"half" if "b" in options["mode"] else "half")
+            raise KeyError
+
+    for opened in (
+        files.open("f", **options),
+        fsspec.open("secureio://f", **options, **files.storage_options),
+    ):
+        with pytest.raises(KeyError):
+            fail(opened)
+    assert snapshot(public_dir) == before
+
+
+def test_a_write_made_while_handling_an_error_is_kept(files):
+    try:
+        files.cat_file("f")
+    except FileNotFoundError:
+        files.pipe_file("f", b"default")
+    assert files.cat_file("f") == b"default"
+
+
+@pytest.mark.parametrize("mode", ["w", "wb"])
+def test_a_file_that_is_never_closed_is_not_saved(files, mode):
+    with pytest.warns(RuntimeWarning, match="never closed"):
+        files.open("f", mode), gc.collect()
+    assert files.ls("") == []
+
+
+def test_transactions(files):
+    with files.transaction:
+        files.pipe_file("kept", b"1")
+        assert not files.exists("kept")
+    with pytest.raises(KeyError), files.transaction:
+        files.pipe_file("dropped", b"1") or {}["fail"]
+    assert files.ls("", detail=False) == ["kept"]
+
+
+def test_moving_appending_and_modes(public_dir):
+    files = guarded(public_dir, ANY, permissions=0o640, auto_mkdir=True)
+    FRAME.to_csv("secureio://a/f.csv", index=False, storage_options=files.storage_options)
+    files.mv("a/f.csv", "b/g.csv")
+    with files.open("b/g.csv", "a") as file:
+        file.write("3,40\n")
+    assert list(pandas.read_csv(public_dir / "b/g.csv").n) == [10, 20, 30, 40]
+    assert (mode_of(public_dir / "b"), mode_of(public_dir / "b/g.csv"), files.ls("a")) == (0o750, 0o640, [])
+
+
+def test_without_the_extra_the_import_says_so(python):
+    code = "import sys; sys.modules['fsspec'] = None; import secureio.fsspec"
+    result = subprocess.run([python, "-c", code], capture_output=True, text=True)
+    assert "install secureio[fsspec]" in result.stderr
