@@ -1,0 +1,92 @@
+"""What a user installs, run from outside the checkout."""
+
+import os
+import shutil
+import subprocess
+import sys
+import zipfile
+
+import pytest
+
+from tests.support.python import CHECKOUT
+
+
+def run(*words, cwd="/", check=True):
+    environment = {name: value for name, value in os.environ.items() if name != "PYTHONPATH"}
+    result = subprocess.run(words, cwd=cwd, env=environment, capture_output=True, text=True)
+    assert result.returncode == 0 or not check, result.stdout + result.stderr
+    return result
+
+
+def install(venv, requirement):
+    run(sys.executable, "-m", "venv", "--without-pip", venv)
+    run(sys.executable, "-m", "pip", "--python", venv / "bin/python", "install", "--quiet", requirement)
+    return venv / "bin"
+
+
+@pytest.fixture(scope="module")
+def repository(session_dir):
+    """The working tree as a repository of its own, so that uncommitted work is tested too."""
+    copy = session_dir / "repository"
+    shutil.copytree(CHECKOUT, copy, ignore=shutil.ignore_patterns(".*", "__pycache__", "dist"))
+    run("git", "init", "--quiet", cwd=copy)
+    run("git", "add", ".", cwd=copy)
+    run("git", "-c", "user.name=test", "-c", "user.email=test@localhost", "commit", "-qm", "Test", cwd=copy)
+    return copy
+
+
+@pytest.fixture(scope="module")
+def wheel(repository, session_dir):
+    run(sys.executable, "-m", "pip", "wheel", "--quiet", "--no-deps", "-w", session_dir / "dist", repository)
+    (built,) = (session_dir / "dist").iterdir()
+    return built
+
+
+@pytest.fixture(scope="module")
+def base_install(wheel, session_dir):
+    return install(session_dir / "base", wheel)
+
+
+def test_the_wheel_is_pure_and_typed(wheel):
+    assert wheel.name.endswith("-py3-none-any.whl")
+    assert {"secureio/py.typed", "shuffle_demo/py.typed"} <= set(zipfile.ZipFile(wheel).namelist())
+
+
+@pytest.mark.parametrize("source", ["wheel", "git"])
+def test_an_install_runs_the_demo(public_dir, wheel, repository, source):
+    url = f"file://{wheel}" if source == "wheel" else f"git+file://{repository}"
+    commands = install(public_dir / "venv", f"secureio[shuffle] @ {url}")
+    assert "403" in run(commands / "shuffle-demo", "demo").stdout
+
+
+def test_the_base_install_brings_no_other_package(base_install):
+    code = "import importlib.metadata as m, secureio; print(*(d.name for d in m.distributions()))"
+    assert run(base_install / "python", "-c", code).stdout == "secureio\n"
+
+
+@pytest.mark.parametrize(
+    ("words", "shown"),
+    [
+        (["explain", "/etc/passwd", "--owner", "root"], "Allowed"),
+        (["scan", ".", "--owner", "root"], "scanned"),
+        (["doctor"], "openat2"),
+    ],
+)
+def test_the_operators_commands_work_on_the_base_install(base_install, public_dir, words, shown):
+    result = run(base_install / "secureio", *words, cwd=public_dir, check=False)
+    assert shown in result.stdout
+    assert result.returncode in (0, 1)
+
+
+@pytest.mark.parametrize(
+    ("words", "extra"),
+    [
+        (["shuffle-demo", "serve", "--state-dir", "state", "--port", "0"], "shuffle"),
+        (["secureio", "credential", "keygen", "--private", "key", "--public", "key.pub"], "node"),
+    ],
+)
+def test_a_missing_extra_is_named(base_install, public_dir, words, extra):
+    result = run(base_install / words[0], *words[1:], cwd=public_dir, check=False)
+    assert result.returncode == 2
+    assert f"secureio[{extra}]" in result.stderr
+    assert "Traceback" not in result.stderr
