@@ -52,7 +52,7 @@ class Config:
         config = cls()
         named = [os.fsdecode(path) for path in paths] or Sources.from_environment()
         config._sources = Sources(named, root_only=root_only)
-        for path, data in config._sources.files():
+        for path, data in config._sources.files(config._warn):
             config.files += (path,)
             config._add(config._sources.parse(path, data, config._warn))
         config._add(_from_mapping(overrides or {}, _COMMAND_LINE))

@@ -1,10 +1,8 @@
 """Reads configuration files through the guard: never one that anyone may write, and never without end."""
 
-import os
-
 from secureio.config.errors import ConfigError
 from secureio.guard.errors import Reason, Refused
-from secureio.guard.identity import ANY
+from secureio.guard.identity import ANY, caller
 from secureio.guard.paths import open_with_policy
 from secureio.guard.policy import Policy
 
@@ -17,7 +15,7 @@ def read_file(path: str, *, root_only: bool) -> bytes | None:
     policy = Policy(owner=0 if root_only else ANY, max_mode=0o7755 if root_only else 0o7775, hardlinks=True)
     try:
         with open_with_policy(
-            path, "rb", policy, link_owners=[os.geteuid()], ancestor_owners=0 if root_only else ANY
+            path, "rb", policy, link_owners=caller(), ancestor_owners=0 if root_only else ANY
         ) as file:
             data: bytes = file.read(MAX_SIZE + 1)
     except (FileNotFoundError, NotADirectoryError):

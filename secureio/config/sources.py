@@ -29,19 +29,21 @@ class Sources:
                 return [path]
         return []
 
-    def files(self) -> Iterator[tuple[str, bytes]]:
+    def files(self, warn: Callable[[str], None]) -> Iterator[tuple[str, bytes]]:
         for path, is_folder in self._paths:
             if is_folder:
+                for misnamed, meant in _misnamed(path):
+                    warn(f"{misnamed}: is not read; name it {meant}")
                 found = (self._in_folder(path, name) for name in FOLDER_FILES)
                 yield from filter(None, found)
-            elif os.path.basename(path) not in COMPANIONS or not os.path.exists(path):
+            elif not any(_is_called(path, name) for name in COMPANIONS) or not os.path.exists(path):
                 yield self._named(path)
 
     def companion(self, name: str) -> tuple[str, bytes] | None:
         for path, is_folder in reversed(self._paths):
             if is_folder and (found := self._in_folder(path, name)):
                 return found
-            if not is_folder and os.path.basename(path) == name:
+            if not is_folder and _is_called(path, name):
                 return self._named(path)
         return None
 
@@ -70,6 +72,23 @@ class Sources:
         if data is None and os.path.islink(path):
             raise ConfigError(f"{path}: is a link to a file that does not exist")
         return None if data is None else (path, data)
+
+
+def _is_called(path: str, name: str) -> bool:
+    """Also for a copy that is being tried out, such as lsb.hosts.new."""
+    return name in os.path.basename(path).lower()
+
+
+def _misnamed(folder: str) -> Iterator[tuple[str, str]]:
+    """Files whose case or extension was changed on another system, each with the name that it needs."""
+    try:
+        names = os.listdir(folder)
+    except OSError:  # its files may still be readable
+        return
+    for name in sorted(names):
+        meant = name.lower().removesuffix(".txt")
+        if meant in (*FOLDER_FILES, *COMPANIONS) and meant not in names:
+            yield os.path.join(folder, name), meant
 
 
 def _absolute(path: str) -> str:

@@ -1,8 +1,5 @@
-from pathlib import Path
-
 from secureio import Config
 
-HADOOP = Path(__file__).resolve().parents[1] / "hadoop"
 LIMIT_USER = "hadoop.security.io.limit-user"
 ALLOWED_OWNERS = "secureio.io.allowed-owners"
 

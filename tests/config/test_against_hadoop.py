@@ -1,8 +1,7 @@
 """Whatever Hadoop itself reads must load, and mean the same: encodings and odd forms."""
 
 import codecs
-import json
-import subprocess
+import os
 import zipfile
 from pathlib import Path
 
@@ -10,7 +9,8 @@ import pytest
 
 from secureio import Config
 from secureio.config.catalog import CATALOG
-from tests.config.helpers import HADOOP, prop, site, write
+from tests.config.helpers import prop, site, write
+from tests.support.hadoop import conf_dump, oracle
 
 pytestmark = pytest.mark.hadoop
 
@@ -114,17 +114,6 @@ PARTS = {
 NAMES = [*(f"{name}-as-{codec}" for name, codec, _ in ENCODINGS), *ODD_FORMS]
 
 
-def oracle(*arguments):
-    command = [HADOOP / "oracle" / "hadoop-oracle", *arguments]
-    return subprocess.run(command, capture_output=True, encoding="utf-8", check=False)
-
-
-def conf_dump(paths):
-    result = oracle("ConfDump", ",".join(map(str, paths)))
-    assert result.returncode == 0, result.stdout + result.stderr
-    return json.loads(result.stdout)["keys"]
-
-
 @pytest.fixture(scope="module")
 def folder(tmp_path_factory):
     folder = tmp_path_factory.mktemp("forms")
@@ -144,7 +133,7 @@ def folder(tmp_path_factory):
 
 @pytest.fixture(scope="module")
 def hadoop_answers(folder):
-    return conf_dump(folder / f"{name}.xml" for name in NAMES)
+    return conf_dump(folder / f"{name}.xml" for name in NAMES)["keys"]
 
 
 @pytest.mark.parametrize("name", NAMES)
@@ -158,7 +147,7 @@ def test_form_means_what_it_means_to_hadoop(name, folder, hadoop_answers):
 @pytest.fixture(scope="module")
 def default_files(tmp_path_factory):
     assert oracle("setup").returncode == 0
-    cache = subprocess.check_output(["sh", "-c", 'echo "${XDG_CACHE_HOME:-$HOME/.cache}"'], text=True).strip()
+    cache = os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache"
     folder = tmp_path_factory.mktemp("defaults")
     with zipfile.ZipFile(next(Path(cache).glob("hadoop-oracle-*/jars/hadoop-client-api-*"))) as jar:
         return [jar.extract(f"{name}-default.xml", folder) for name in ("core", "yarn", "mapred")]
@@ -166,7 +155,7 @@ def default_files(tmp_path_factory):
 
 def test_hadoops_own_default_files_read_alike_with_no_false_near_miss(default_files):
     config = Config.load(*default_files)
-    theirs = {key: answers["get"] for key, answers in conf_dump(default_files).items()}
+    theirs = {key: answers["get"] for key, answers in conf_dump(default_files)["keys"].items()}
     assert len(theirs) > 800
     differing = {key: (config.get(key), value) for key, value in theirs.items() if config.get(key) != value}
     # Hadoop also lists each value under its deprecated names, none of which is a setting of ours.

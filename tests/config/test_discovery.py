@@ -52,6 +52,16 @@ def test_a_companion_comes_from_the_last_place_that_has_it(fs):
         Config.load("/c/lsb.hosts")
 
 
+def test_a_file_renamed_on_another_system_gets_a_warning_unless_it_is_named(fs):
+    write(CONF / "secureio.toml.txt", "k = 1")
+    hosts = write(CONF / "LSB.HOSTS", "x")
+    assert Config.load(CONF).warnings == (
+        f"{hosts}: is not read; name it lsb.hosts",
+        f"{CONF}/secureio.toml.txt: is not read; name it secureio.toml",
+    )
+    assert Config.load(hosts).read_companion("lsb.hosts") == (str(hosts), "x")
+
+
 def test_a_config_outlives_a_change_of_directory_and_pickling(tmp_path, monkeypatch):
     write(tmp_path / "conf" / "lsb.hosts", "x")
     monkeypatch.chdir(tmp_path)

@@ -7,9 +7,10 @@ import pwd
 import pytest
 
 from secureio import Config, ConfigError
-from tests.config.helpers import HADOOP, load_xml, prop
+from tests.config.helpers import load_xml, prop
+from tests.support.hadoop import FIXTURES
 
-FOLDER = HADOOP / "fixtures" / "conf"
+FOLDER = FIXTURES / "conf"
 EXPECTED = json.loads((FOLDER / "expected.json").read_text())
 CASES = {case["case"]: case for case in EXPECTED["cases"]}
 OWN_TESTS = ("13_system_property", "21_file_absent")
