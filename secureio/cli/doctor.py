@@ -1,0 +1,90 @@
+"""secureio doctor"""
+
+import argparse
+import logging
+import shutil
+import textwrap
+from collections.abc import Iterator, Sequence
+
+from secureio.cli.common import BAD_USAGE, FINE, REFUSED, add_json_argument, load_config, print_json
+from secureio.config.config import Config
+from secureio.config.errors import ConfigError
+from secureio.guard.errors import printable
+from secureio.node.doctor.checkup import InForce, examine, settings_in_force
+from secureio.node.doctor.features import Feature, features
+from secureio.node.doctor.finding import Finding, Level
+from secureio.node.settings import local_dirs
+
+_AVAILABLE = {True: "yes", False: "no", None: "unknown"}
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("--service-user", metavar="USER", help="whom the shuffle server runs as")
+    add_json_argument(parser)
+
+
+def run(args: argparse.Namespace) -> int:
+    logging.getLogger("secureio.config").setLevel(logging.ERROR)  # its warnings are among the findings
+    config = load_config(args)
+    settings, offered = list(settings_in_force(config)), features(_local_dirs(config))
+    findings = examine(config, service_user=args.service_user) + _launcher_trust(args)
+    if args.json:
+        tables: dict[str, Sequence[InForce | Feature | Finding]]
+        tables = {"settings": settings, "features": offered, "findings": findings}
+        rows = {name: [row._asdict() for row in table] for name, table in tables.items()}
+        print_json({"files": config.files, **rows})
+    else:
+        for line in (*_settings(config, settings), *_features(offered), *_findings(findings)):
+            print(printable(line))
+    levels = {finding.level for finding in findings}
+    return BAD_USAGE if Level.ERROR in levels else REFUSED if Level.PROBLEM in levels else FINE
+
+
+def _local_dirs(config: Config) -> list[str]:
+    try:
+        return local_dirs(config)
+    except ConfigError:  # reported as a finding
+        return []
+
+
+def _launcher_trust(args: argparse.Namespace) -> list[Finding]:
+    try:
+        load_config(args, root_only=True)
+    except ConfigError as error:
+        message = f"`secureio run` would refuse this configuration: {error}"
+        return [Finding(Level.NOTE, "not-roots-alone", message, "give it to root, and let no one else write")]
+    return []
+
+
+def _settings(config: Config, settings: list[InForce]) -> Iterator[str]:
+    if not config.files:
+        yield "No configuration file was read: see --conf, $SECUREIO_CONF_DIR and $HADOOP_CONF_DIR."
+    yield from (f"Read {path}" for path in config.files)
+    for source in dict.fromkeys([None, *(setting.source for setting in settings)]):
+        yield from ("", f"Settings from {source}" if source else "Settings at their defaults")
+        for key, value, _, final in (setting for setting in settings if setting.source == source):
+            shown = "(cannot be used)" if value is None else " ".join(value.split()) or "(not set)"
+            yield f"  {key} = {shown}{'  (final)' if final else ''}"
+
+
+def _features(offered: list[Feature]) -> Iterator[str]:
+    yield from ("", "This machine")
+    for feature in offered:
+        yield from _wrapped(f"  {feature.name:21}{_AVAILABLE[feature.available]:9}", feature.detail)
+
+
+def _findings(findings: list[Finding]) -> Iterator[str]:
+    yield from ("", "Findings" if findings else "No problems found.")
+    for finding in findings:
+        yield from _wrapped(f"  {finding.level}: ", finding.message)
+        if finding.fix:
+            yield from _wrapped("    fix: ", finding.fix)
+
+
+def _wrapped(label: str, text: str) -> list[str]:
+    """Keys and paths stay whole, so that they can be copied."""
+    width = shutil.get_terminal_size(fallback=(1000, 0)).columns
+    wrapper = textwrap.TextWrapper(
+        width, label, " " * len(label), break_long_words=False, break_on_hyphens=False
+    )
+    return wrapper.wrap(printable(text)) or [label.rstrip()]

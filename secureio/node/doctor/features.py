@@ -1,0 +1,97 @@
+"""What this machine offers, tried for real wherever this user may. What cannot be tried is unknown."""
+
+import errno
+import importlib.util
+import os
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+from typing import NamedTuple
+
+from secureio.guard import labels, syscalls
+from secureio.node import cgroup, layers
+from secureio.node.lookups.nsswitch import userdb_problem
+
+_EXTRAS = {
+    "labels": ("xattr",),
+    "shuffle": ("httptools", "uvloop", "prometheus_client"),
+    "node": ("xattr", "psutil", "jwt", "cryptography", "rich"),
+    "fsspec": ("fsspec",),
+}
+_NEEDS_ROOT = "only root can try it"
+
+
+class Feature(NamedTuple):
+    name: str
+    available: bool | None
+    detail: str = ""  # why not, and what follows
+
+
+def features(local_dirs: Sequence[str]) -> list[Feature]:
+    return [
+        _openat2(),
+        *_layers(),
+        xattrs(local_dirs),
+        _freezer(),
+        _verdict("nss-systemd", userdb_problem(), "jobs get generated passwd and group files"),
+        _protected_hardlinks(),
+        *map(extra, _EXTRAS),
+    ]
+
+
+def xattrs(local_dirs: Sequence[str]) -> Feature:
+    for directory in map(Path, local_dirs):
+        nearest = next(path for path in (directory, *directory.parents) if os.path.exists(path))
+        try:
+            os.getxattr(nearest, labels.ATTRIBUTE)
+        except OSError as error:
+            if error.errno != errno.ENODATA:
+                return _verdict("xattrs", f"{nearest}: {error.strerror}", "jobs there cannot be labelled")
+    return Feature("xattrs", True) if local_dirs else Feature("xattrs", None, "there is no local directory")
+
+
+def extra(name: str) -> Feature:
+    missing = [module for module in _EXTRAS[name] if importlib.util.find_spec(module) is None]
+    return _verdict(f"extra:{name}", missing and f"no {', '.join(missing)}", f"install secureio[{name}]")
+
+
+def _verdict(name: str, problem: object, consequence: str) -> Feature:
+    return Feature(name, False, f"{problem}; {consequence}") if problem else Feature(name, True)
+
+
+def _openat2() -> Feature:
+    result = syscalls.openat2(syscalls.AT_FDCWD, "/", syscalls.open_how(os.O_PATH, 0))
+    if result >= 0:
+        os.close(result)
+    return _verdict("openat2", result < 0 and os.strerror(-result), "a slower walk gives the same results")
+
+
+def _layers() -> Iterator[Feature]:
+    missing = layers.missing_layers()
+    for layer in layers.ALL:
+        if layer in missing and layer in (layers.MOUNTS, layers.PIDS, layers.IPC) and os.geteuid() != 0:
+            yield Feature(layer, None, _NEEDS_ROOT)
+        else:
+            yield _verdict(layer, missing.get(layer), f"jobs start only if {layers.OPTIONAL} lists it")
+
+
+def _freezer() -> Feature:
+    consequence = "jobs are suspended by signals, which is weaker"
+    parent = cgroup.own_cgroup()
+    if parent is None:
+        return _verdict("freezer", "cgroup v2 is not mounted", consequence)
+    if os.geteuid() != 0:
+        return Feature("freezer", None, f"cgroup v2 is mounted, but {_NEEDS_ROOT}")
+    trial = f"{parent}/{cgroup.PREFIX}doctor-{os.urandom(8).hex()}"
+    if not cgroup.create(trial):
+        return _verdict("freezer", f"no cgroup that can be frozen can be made in {parent}", consequence)
+    cgroup.destroy(trial)
+    return Feature("freezer", True)
+
+
+def _protected_hardlinks() -> Feature:
+    name = "protected-hardlinks"
+    try:
+        off = Path("/proc/sys/fs/protected_hardlinks").read_text().strip() == "0"
+    except OSError as error:
+        return Feature(name, None, f"fs.protected_hardlinks cannot be read: {error.strerror}")
+    return _verdict(name, off and "users can link others' files", "set the sysctl fs.protected_hardlinks=1")
