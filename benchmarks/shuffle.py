@@ -55,13 +55,14 @@ CASES = (
     Case("4 KiB, no keep-alive", 4 * KIB, range(1), 1, None, keep_alive=False),
 )
 
+# No tcp_nopush: on loopback it makes nginx far slower at 256 KiB.
 NGINX_CONF = """
 daemon off; {user} worker_processes 1; pid {work}/nginx.pid; error_log stderr;
 events {{ worker_connections 1024; }}
 http {{
     client_body_temp_path {work}/t; proxy_temp_path {work}/t; fastcgi_temp_path {work}/t;
     uwsgi_temp_path {work}/t; scgi_temp_path {work}/t;
-    access_log off; sendfile on; tcp_nopush on; keepalive_requests 1000000000;
+    access_log off; sendfile on; keepalive_requests 1000000000;
     server {{ listen {host}:{port}; root {work}/disk; disable_symlinks on from=$document_root; }}
 }}
 """

@@ -51,8 +51,8 @@ def _count_words(node: Node, texts: list[str]) -> bool:
 
 
 def _attack(node: Node) -> bool:
-    print("Then a job plants other things where its spill file should be:\n")
-    rows, surprises = [["Planted", "io.limit-user=true", "io.limit-user=false"]], 0
+    print("Then a job swaps its spill files for other things, and a reducer asks for them:\n")
+    rows, surprises = [["The server finds", "io.limit-user=true", "io.limit-user=false"]], 0
     for description, outcomes in attacks.try_all(node):
         rows.append([description, *(text + ("" if expected else " (!)") for text, expected in outcomes)])
         surprises += sum(not expected for _, expected in outcomes)

@@ -12,7 +12,7 @@ from shuffle_demo.server.counters import Counters
 from shuffle_demo.server.listening import describe, listen
 from shuffle_demo.server.settings import MAX_PORT, read_settings
 from shuffle_demo.server.tls import server_context
-from shuffle_demo.store.directory import HeldDirectory
+from shuffle_demo.store.directory import open_configured
 from shuffle_demo.store.registry import Registry
 
 SUMMARY = "serve map outputs to reducers"
@@ -52,7 +52,9 @@ def run(args: argparse.Namespace) -> int:
     settings, gate = read_settings(config, server_context(config)), SecureIO(config)
     if settings.labelled:
         common.require_extra("labels", "secureio.io.require-tenant-label", "xattr")
-    disks = [_hold(path) for path in dict.fromkeys(args.local_dir or _configured_local_dirs(config))]
+    local_dirs = list(dict.fromkeys(args.local_dir or _configured_local_dirs(config)))
+    for path in local_dirs:
+        _check_local_dir(path)
     registry = Registry(args.state_dir, create=True)
     listener = listen(args.bind, common.chosen_port(args, config), settings.backlog)
     listener.setblocking(False)
@@ -61,7 +63,7 @@ def run(args: argparse.Namespace) -> int:
     if metrics:
         announcement += f"\nmetrics on {describe(metrics)}"
     _use_every_descriptor()
-    shared = Shared(settings, gate, registry, disks, listener, Counters(args.workers))
+    shared = Shared(settings, gate, registry, local_dirs, listener, Counters(args.workers))
     Supervisor(shared, metrics).run(lambda: print(announcement, flush=True))
     return common.FINE
 
@@ -85,14 +87,12 @@ def _configured_local_dirs(config: Config) -> list[str]:
     return paths
 
 
-def _hold(path: str) -> HeldDirectory:
-    disk = HeldDirectory(path)
+def _check_local_dir(path: str) -> None:
     try:
-        disk.refresh()
+        open_configured(path).close()
     except OSError as error:  # a missing disk may come back, and the workers report it
         if isinstance(error, Refused):
             raise
-    return disk
 
 
 def _metrics_listener(args: argparse.Namespace, config: Config) -> socket.socket | None:

@@ -30,7 +30,7 @@ def try_all(node: Node) -> Iterator[tuple[str, list[Outcome]]]:
     for path in (symlink, fifo):
         os.lchown(path, node.alice, -1)
 
-    yield "nothing: its own file", _ask(node, job, 0, None, None)
+    yield "the job's own file", _ask(node, job, 0, None, None)
     yield "a symlink to another job's file", _ask(node, job, 1, Reason.SYMLINK, Reason.SYMLINK)
     yield "a hard link to another job's file", _ask(node, job, 2, Reason.HARDLINK, Reason.HARDLINK)
     yield "a FIFO", _ask(node, job, 3, Reason.TYPE, Reason.TYPE)

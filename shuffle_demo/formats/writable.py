@@ -3,6 +3,7 @@
 from typing import Protocol
 
 _READ_STEP = 1 << 20
+_ONE_BYTE = tuple(byte.to_bytes() for byte in range(256))  # a negative index gives the two's complement
 
 
 class FormatError(ValueError):
@@ -15,7 +16,7 @@ class Readable(Protocol):
 
 def encode_vlong(value: int) -> bytes:
     if -112 <= value <= 127:
-        return (value & 0xFF).to_bytes()
+        return _ONE_BYTE[value]
     magnitude, marker = (value, 0x90) if value > 0 else (~value, 0x88)
     if magnitude >> 63:
         raise ValueError(f"{value} does not fit in 64 bits")

@@ -126,17 +126,16 @@ class Channel:
                 return
             data = memoryview(data)[count:]
 
-    def send_file(self, fd: int, offset: int, size: int) -> Steps[None]:
-        while True:
-            with suppress(BlockingIOError):
-                count = os.sendfile(self._fd, fd, offset, size)
-                if not count:
-                    raise FormatError("the file shrank while it was being sent")
-                self.sent += count
-                offset, size = offset + count, size - count
-                if not size:
-                    return
-            yield self.writable()
+    def send_file(self, fd: int, offset: int, size: int) -> int:
+        """Sends what the socket has room for."""
+        try:
+            count = os.sendfile(self._fd, fd, offset, size)
+        except BlockingIOError:
+            return 0
+        if not count:
+            raise FormatError("the file shrank while it was being sent")
+        self.sent += count
+        return count
 
     def writable(self) -> Wait:
         self.deadline = time.monotonic() + self._send_timeout

@@ -15,7 +15,7 @@ from prometheus_client.exposition import choose_encoder
 from prometheus_client.registry import CollectorRegistry
 
 from shuffle_demo.server import counters
-from shuffle_demo.store.directory import HeldDirectory
+from shuffle_demo.store.directory import open_configured
 
 _THREADS = 8
 _CLIENT_TIMEOUT_SECONDS = 5
@@ -31,7 +31,7 @@ _PLAIN_COUNTERS = (
 
 
 class _Status:
-    def __init__(self, table: counters.Counters, disks: Sequence[HeldDirectory]) -> None:
+    def __init__(self, table: counters.Counters, disks: Sequence[str]) -> None:
         self._table, self._disks = table, disks
 
     def collect(self) -> Iterator[Metric]:
@@ -63,16 +63,16 @@ class _Status:
         return {"status": "ok" if workers and disks else "failing", "workers": workers, "local_dirs": disks}
 
 
-def _is_usable(disk: HeldDirectory) -> bool:
+def _is_usable(path: str) -> bool:
     try:
-        disk.refresh()
+        open_configured(path).close()
     except OSError:
         return False
     return True
 
 
 def serve_metrics(
-    listener: socket.socket, table: counters.Counters, disks: Sequence[HeldDirectory], lifeline: int
+    listener: socket.socket, table: counters.Counters, disks: Sequence[str], lifeline: int
 ) -> None:
     status = _Status(table, disks)
     registry = CollectorRegistry()

@@ -26,7 +26,7 @@ _UNAUTHORIZED = "the job is unknown or the UrlHash is wrong"
 
 class Frame(NamedTuple):
     map_id: str
-    header: bytes
+    header: bytes  # empty if it goes out with the head
     entry: Entry
 
 
@@ -104,9 +104,12 @@ class Responder:
                 length += len(header) + size
                 if not frames and size <= SMALL_SEGMENT and length <= MAX_BUFFERED:
                     pieces += header, spill.read(offset, size, wait=wait)
-                else:
+                elif frames:
                     frames.append(Frame(map_id, header, entry))
-                    first_spill = first_spill or spill
+                else:
+                    pieces.append(header)
+                    frames.append(Frame(map_id, b"", entry))
+                    first_spill = spill
             except FormatError as error:
                 raise FormatError(f"{map_id}: {error}") from None
         settings = self._settings

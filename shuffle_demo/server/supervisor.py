@@ -113,7 +113,7 @@ class Supervisor:
 
         assert self._metrics_listener
         self._shared.listener.close()
-        serve_metrics(self._metrics_listener, self._shared.counters, self._shared.disks, self._lifeline)
+        serve_metrics(self._metrics_listener, self._shared.counters, self._shared.local_dirs, self._lifeline)
 
 
 def _exit_after(task: Callable[[], None]) -> NoReturn:

@@ -17,9 +17,10 @@ import uvloop
 from secureio import SecureIO
 from shuffle_demo.server import counters
 from shuffle_demo.server.channel import Channel
-from shuffle_demo.server.conversation import Conversation, Services
+from shuffle_demo.server.conversation import Conversation
 from shuffle_demo.server.log import AccessLog
 from shuffle_demo.server.responder import Responder
+from shuffle_demo.server.services import Services
 from shuffle_demo.server.settings import Settings
 from shuffle_demo.store.cache import JobCache, watch
 from shuffle_demo.store.directory import HeldDirectory
@@ -38,7 +39,7 @@ class Shared:
     settings: Settings
     gate: SecureIO
     registry: Registry
-    disks: Sequence[HeldDirectory]
+    local_dirs: Sequence[str]  # only workers hold them open, and let go of a disk that is gone
     listener: socket.socket
     counters: counters.Counters
 
@@ -63,11 +64,12 @@ class Worker:
         self._shared, self._settings, self._listener = shared, shared.settings, shared.listener
         self._row = shared.counters.rows[number]
         self._loop = uvloop.new_event_loop()
+        self._disks = [HeldDirectory(path) for path in shared.local_dirs]
         limit, _ = resource.getrlimit(resource.RLIMIT_NOFILE)
-        self._shares = share_out(limit - _OWN_DESCRIPTORS - len(shared.disks))
+        self._shares = share_out(limit - _OWN_DESCRIPTORS - 2 * len(self._disks))
         self._jobs = JobCache(
             shared.registry,
-            shared.disks,
+            self._disks,
             shared.gate,
             labelled=self._settings.labelled,
             descriptors=self._shares.cache,
@@ -84,7 +86,9 @@ class Worker:
 
     def run(self, lifeline: int) -> None:
         """Serves until SIGTERM, or until the supervisor's end of `lifeline` closes."""
-        for directory in (self._shared.registry, *self._shared.disks):
+        for directory in (self._shared.registry, *self._disks):
+            with suppress(OSError):  # its watcher reports it
+                directory.refresh()
             threading.Thread(target=watch, args=(directory,), daemon=True).start()
         self._loop.add_reader(lifeline, self._loop.stop)
         self._loop.add_signal_handler(signal.SIGTERM, self._drain)

@@ -83,7 +83,7 @@ class Job:
         failure = None
         for disk in self._disks:
             try:
-                if directory := self._directory(disk, wait):
+                if directory := self._directories.get(disk) or self._open_directory(disk, wait):
                     return directory.open_fd(name, wait=wait)
             except OSError as error:
                 if isinstance(error, Refused | BlockingIOError) or error.errno in TRY_AGAIN:
@@ -95,10 +95,9 @@ class Job:
             raise BlockingIOError  # a directory may have appeared since the last look
         raise OSError(*failure or (errno.ENOENT, f"no local directory has {self._path}/{name}"))
 
-    def _directory(self, disk: HeldDirectory, wait: bool) -> Root | None:
-        directory = self._directories.get(disk)
-        if directory or (not wait and disk in self._directories):
-            return directory
+    def _open_directory(self, disk: HeldDirectory, wait: bool) -> Root | None:
+        if not wait and disk in self._directories:  # it was missing at the last look
+            return self._directories[disk]
         try:
             directory = disk.root(wait=wait).subroot(self._path, self._policy, tenant=self._tenant, wait=wait)
         except FileNotFoundError:

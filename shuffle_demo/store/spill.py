@@ -1,20 +1,25 @@
 """One map's output: a checked index, and a checked descriptor that closes when its last user lets go."""
 
 import os
+from time import monotonic
 
 from shuffle_demo.store.reading import bring_into_memory, is_in_memory, read_at
 
+# Bytes seen in memory are taken to stay there this long. Asking costs, and some file systems cannot be asked.
+_STAY_SECONDS = 1
+
 
 class Spill:
-    __slots__ = ("_changed", "_in_memory", "fd", "index", "size")
+    __slots__ = ("_changed", "_opened", "_prepared", "_read", "fd", "index", "size")
 
     def __init__(self, index: bytes | bytearray, fd: int, status: os.stat_result) -> None:
         self.fd = fd
         self.index = index
         self.size = status.st_size
         self._changed = status.st_ctime_ns
-        # Ranges seen in memory during this object's short life. Some file systems cannot be asked.
-        self._in_memory: set[tuple[int, int]] = set()
+        self._opened = monotonic()
+        self._read: set[int] = set()  # offsets
+        self._prepared: dict[int, tuple[int, int, float]] = {}  # by a segment's end: from, to, and when
 
     def __del__(self) -> None:
         os.close(self.fd)
@@ -25,19 +30,26 @@ class Spill:
         return status.st_ctime_ns == self._changed and status.st_size == self.size
 
     def read(self, offset: int, size: int, *, wait: bool) -> bytes | bytearray:
-        span = offset, size
-        data = read_at(self.fd, offset, size, wait=wait or span in self._in_memory)
-        self._in_memory.add(span)
+        if monotonic() > self._opened + _STAY_SECONDS:
+            return read_at(self.fd, offset, size, wait=wait)
+        data = read_at(self.fd, offset, size, wait=wait or offset in self._read)
+        if size:
+            self._read.add(offset)
         return data
 
-    def prepare(self, offset: int, size: int, *, wait: bool) -> None:
+    def prepare(self, offset: int, size: int, segment_end: int, *, wait: bool) -> None:
         """Makes sure that sendfile will not wait for the disk, as it does even on a non-blocking socket."""
-        span = offset, size
+        now = monotonic()
+        low, high, since = self._prepared.get(segment_end, (offset, offset, now))
+        if not low <= offset <= high or now > since + _STAY_SECONDS:
+            low, high, since = offset, offset, now
+        if (unknown := offset + size - high) <= 0:
+            return
         if wait:
-            bring_into_memory(self.fd, offset, size)
-        elif span not in self._in_memory and not is_in_memory(self.fd, offset, size):
+            bring_into_memory(self.fd, high, unknown)
+        elif not is_in_memory(self.fd, high, unknown):
             raise BlockingIOError
-        self._in_memory.add(span)
+        self._prepared[segment_end] = low, offset + size, since
 
     def read_ahead(self, offset: int, size: int) -> None:
         if size > 0:

@@ -15,6 +15,7 @@ import psutil
 import pytest
 
 from shuffle_demo import FetchError, ShuffleClient
+from tests.guard.kernels import degrade
 from tests.shuffle.sites import KEEP, LARGE, MAP, MIB, let_caches_expire, maps, read_to_end, stalled_reader
 from tests.support.processes import wait_until
 from tests.support.shuffle import JOB, SECRET, read_reply
@@ -298,6 +299,36 @@ def test_a_disk_that_hangs_gives_429(site):
         gate.touch()
 
 
+def test_max_threads_bounds_the_threads_that_wait(site):
+    site.spill().chmod(0o1640)
+    gate = site.directory / "gate"
+    options = {"launcher": ["-c", SLOW_DISK.format(gate=str(gate))]}
+    with site.faulty_server({"mapreduce.shuffle.max.threads": 2}, **options) as server, ExitStack() as stack:
+        worker = psutil.Process(*server.children())
+        threads = worker.num_threads()
+        connections = [stack.enter_context(server.connect()) for _ in range(10)]
+        for connection in connections:
+            connection.sendall(server.request([MAP]))
+        assert server.exchange(b"not HTTP").status == 400  # by now the ten are with the threads
+        assert worker.num_threads() <= threads + 2
+        gate.touch()
+        assert {read_reply(connection).status for connection in connections} == {200}
+
+
+@pytest.mark.parametrize("enabled", [True, False])
+def test_a_segment_that_is_not_in_memory_is_read_ahead(site, enabled):
+    site.spill(size=6 * MIB)
+    never_in_memory = (
+        "import os; os.preadv = lambda *_: -1\n"
+        "os.posix_fadvise = lambda fd, offset, size, _: os.write(2, b'ahead %d %d\\n' % (offset, size))\n"
+        "import shuffle_demo.__main__"
+    )
+    settings = {"mapreduce.shuffle.manage.os.cache": enabled, "mapreduce.shuffle.readahead.bytes": MIB}
+    with site.faulty_server(settings, launcher=["-c", never_in_memory]) as server:
+        assert server.fetch([MAP])
+        assert (f"ahead {4 * MIB} {MIB}\n" in server.log()) == enabled
+
+
 def test_files_that_are_not_in_memory_are_served(site):
     files = [site.spill(task, size) for task, size in enumerate((10, 20_000, 9 * MIB))]
     segments = [path.read_bytes() for path in files]
@@ -307,6 +338,16 @@ def test_files_that_are_not_in_memory_are_served(site):
             os.posix_fadvise(file.fileno(), 0, 0, os.POSIX_FADV_DONTNEED)
     with site.faulty_server() as server:
         assert [segment.data for segment in server.fetch(maps(0, 1, 2))] == segments
+
+
+@pytest.mark.parametrize("kernel", ["openat2-EPERM", "old"])
+def test_it_serves_and_refuses_without_openat2(site, kernel):
+    segments = [site.spill(task, size).read_bytes() for task, size in enumerate((10, MIB, 10))]
+    linked = site.spill(3).parent
+    linked.symlink_to(linked.rename(linked.with_name("moved")))
+    with site.faulty_server(preexec_fn=lambda: degrade(kernel)) as server:
+        assert [segment.data for segment in server.fetch(maps(0, 1, 2))] == segments
+        assert server.get(maps(3)).status == 403
 
 
 def test_large_segments_go_by_sendfile(site):
