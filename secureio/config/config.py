@@ -208,6 +208,8 @@ def _log_is_unheard() -> bool:
 
 
 def _from_mapping(mapping: Mapping[str, object], source: str) -> list[Definition]:
+    if not isinstance(mapping, Mapping):
+        raise TypeError(f"expected a mapping of settings, not {mapping!r}; Config.load reads files")
     return [
         Definition(values.trim(key), as_text(key, value, source), source) for key, value in flatten(mapping)
     ]

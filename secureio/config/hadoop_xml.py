@@ -6,7 +6,7 @@ from xml.parsers import expat
 from secureio.config.decoding import undecodable
 from secureio.config.definition import Definition, place
 from secureio.config.keys import intended
-from secureio.config.pasted import UNDECODED
+from secureio.config.pasted import UNDECODED, retype_hint
 from secureio.config.values import trim
 from secureio.config.xml_documents import Documents, restore_controls
 
@@ -93,6 +93,8 @@ class _Reader:
         path, data = self._documents.fetch(href, beside=self._top)
         if data is None:
             self._missing_include = path
+            if hint := retype_hint(href):  # a fallback would hide it
+                self._warn(f"{self._documents.place}: the included file {path} does not exist{hint}")
         else:
             self._definitions += _Reader(self._documents, self._top, self._warn).parse(path, data)
 

@@ -123,6 +123,8 @@ def test_a_mapping_takes_python_values():
     assert config.source("io.limit-user") == "mapping"
     with pytest.raises(ConfigError, match="not None"):
         Config({LIMIT_USER: None})
+    with pytest.raises(TypeError, match=r"Config\.load reads files"):
+        Config("/etc/hadoop/conf")
 
 
 @pytest.mark.parametrize("text", ["nan", "inf", "1_0", "0,5", "30s", "", "-1", "1e99"])

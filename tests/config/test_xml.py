@@ -73,6 +73,7 @@ def test_bytes_that_hadoop_replaces_load_but_cannot_be_used(tmp_path):
         (OFF.replace("property", "Property"), "<Property> is ignored"),
         (OFF.replace("name", "Name"), "<Name> is ignored"),
         (OFF.replace("property", "proprety"), "needs its own <property>"),
+        ('<xi:include href="a\u2013b.xml"><xi:fallback/></xi:include>', "EN DASH"),
         (OFF.replace("value", "vaule"), "has no <value>"),
         (OFF.replace("</property>", "<name>k</name><value>v</value></property>"), "needs its own <property>"),
     ],
@@ -144,6 +145,15 @@ def test_bombs_are_refused(tmp_path, head, body, cause):
     os.truncate(write(tmp_path / "sparse", ""), 2**40)
     with pytest.raises(ConfigError, match=cause):
         load(tmp_path, site(body, head=head))
+
+
+def test_bombs_that_go_off_inside_the_dtd_are_refused(tmp_path):
+    levels = (f'<!ENTITY % e{n + 1} "{f"%e{n};" * 10}">' for n in range(10))
+    write(tmp_path / "bomb.dtd", '<!ENTITY % e0 "ha">' + "".join(levels))
+    default = laughs("ha", 10, 10).replace("]>", '<!ATTLIST property value CDATA "&e10;">]>')
+    for head in ('<!DOCTYPE c SYSTEM "bomb.dtd">', default):
+        with pytest.raises(ConfigError, match="amplification"):
+            load(tmp_path, site(head=head))
 
 
 def chain(folder, depth, width):
