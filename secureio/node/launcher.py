@@ -1,6 +1,7 @@
 """`secureio run`: judges a job, makes its directories, and has it supervised."""
 
 import contextlib
+import gc
 import logging
 import os
 import signal
@@ -45,6 +46,7 @@ def require_root(action: str) -> None:
 
 def launch(config: Config, job: Job) -> int:
     """Runs the command to its end, and returns its exit status."""
+    gc.disable()
     _fill_standard_descriptors()
     signal.signal(signal.SIGCHLD, signal.SIG_DFL)  # if our parent ignored it, no status could be collected
     name = directory_name(job.id)
@@ -72,6 +74,8 @@ def launch(config: Config, job: Job) -> int:
             return Plan(command, with_own, own[0], usable, record.cgroup, lookups)
 
         record = Record.new(job.id, job.user, account.identity, priority=job.priority)
+        gc.freeze()  # searching the imported modules for garbage, now and at exit, would slow each launch
+        gc.enable()
         return Supervisor(config, spool).run(record, plan, wait=job.wait)
 
 
