@@ -152,7 +152,7 @@ class Ours(Contender):
 
     def request(self, tasks, headers):
         target = format_target(JOB, 0, [layout.map_id(JOB, task) for task in tasks])
-        url_hash = Signer().sign(SECRET, url_message(self.port, target.encode())).decode()
+        url_hash = Signer(SECRET).sign(url_message(self.port, target.encode())).decode()
         return (
             f"GET {target} HTTP/1.1\r\nUrlHash: {url_hash}\r\nname: mapreduce\r\nversion: 1.0.0\r\n{headers}"
         )

@@ -57,8 +57,8 @@ class ShuffleClient:
         timeout: float = 180,
     ) -> None:
         check_job_id(job)
-        self._host, self._port, self._job, self._secret = host, port, job, secret
-        self._signer, self._tls, self._timeout = Signer(algorithm), tls, timeout
+        self._host, self._port, self._job = host, port, job
+        self._signer, self._tls, self._timeout = Signer(secret, algorithm), tls, timeout
 
     def fetch(self, reduce: int, maps: Iterable[str]) -> Iterator[Segment]:
         """Yields a segment for each map. A busy server is asked again, for up to `timeout` seconds."""
@@ -83,7 +83,7 @@ class ShuffleClient:
 
     def _fetch_batch(self, reduce: int, maps: list[str]) -> Iterator[Segment]:
         target = format_target(self._job, reduce, maps)
-        url_hash = self._signer.sign(self._secret, url_message(self._port, target.encode()))
+        url_hash = self._signer.sign(url_message(self._port, target.encode()))
         deadline = time.monotonic() + self._timeout
         while True:
             with closing(self._connection()) as connection:
@@ -109,7 +109,7 @@ class ShuffleClient:
             raise FetchError(f"the server answered {response.status}: {text}", response.status)
         if any(response.getheader(name) != value for name, value in _IDENTITY.items()):
             raise FormatError("the answer is not from a shuffle server of this version")
-        if not self._signer.verify(self._secret, url_hash, response.getheader("ReplyHash", "").encode()):
+        if not self._signer.verify(url_hash, response.getheader("ReplyHash", "").encode()):
             raise FormatError("the reply hash is wrong, so the server does not know the job's secret")
 
 

@@ -12,23 +12,25 @@ _DIGESTS = {
     **{f"HmacSHA512/{bits}": f"sha512_{bits}" for bits in (224, 256)},
     **{f"HmacSHA3-{bits}": f"sha3_{bits}" for bits in (224, 256, 384, 512)},
 }
+_DIGESTS_BY_LOWER_NAME = {name.lower(): digest for name, digest in _DIGESTS.items()}
 
 
 class Signer:
-    def __init__(self, algorithm: str = DEFAULT_ALGORITHM) -> None:
+    def __init__(self, secret: bytes, algorithm: str = DEFAULT_ALGORITHM) -> None:
         """`algorithm` is Java's name for it, in any case."""
-        digests = {name.lower(): digest for name, digest in _DIGESTS.items()}
-        if algorithm.lower() not in digests:
+        digest = _DIGESTS_BY_LOWER_NAME.get(algorithm.lower())
+        if digest is None:
             raise ValueError(f"{algorithm!r} is not one of {', '.join(_DIGESTS)}")
-        self._digest = digests[algorithm.lower()]
-        self.sign(b"key", b"")  # a FIPS build of OpenSSL refuses some digests
+        self._keyed = hmac.new(secret, digestmod=digest)  # a copy costs less than half of a new one
 
-    def sign(self, secret: bytes, message: bytes) -> bytes:
-        return binascii.b2a_base64(hmac.digest(secret, message, self._digest), newline=False)
+    def sign(self, message: bytes) -> bytes:
+        mac = self._keyed.copy()
+        mac.update(message)
+        return binascii.b2a_base64(mac.digest(), newline=False)
 
-    def verify(self, secret: bytes, message: bytes, signature: bytes) -> bool:
+    def verify(self, message: bytes, signature: bytes) -> bool:
         """In constant time. As in Hadoop, the padding may be left off."""
-        return hmac.compare_digest(self.sign(secret, message).rstrip(b"="), signature.rstrip(b"="))
+        return hmac.compare_digest(self.sign(message).rstrip(b"="), signature.rstrip(b"="))
 
 
 def url_message(port: int, target: bytes) -> bytes:

@@ -1,7 +1,7 @@
 """Decides a request's response. Every map is opened and checked before the status is chosen."""
 
 import errno
-import secrets
+import os
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -11,7 +11,7 @@ from shuffle_demo.formats.writable import FormatError
 from shuffle_demo.protocol.query import Query, parse_target
 from shuffle_demo.protocol.request import Request
 from shuffle_demo.protocol.response import encode_frame_header, error_response, success_head
-from shuffle_demo.protocol.signing import url_message
+from shuffle_demo.protocol.signing import Signer, url_message
 from shuffle_demo.server.settings import Settings
 from shuffle_demo.store.cache import JobCache
 from shuffle_demo.store.job import TRY_AGAIN, Job
@@ -51,7 +51,7 @@ class Responder:
 
     def __init__(self, jobs: JobCache, settings: Settings, port: int) -> None:
         self._jobs, self._settings, self._port = jobs, settings, port
-        self._decoy = secrets.token_bytes(8)
+        self._decoy = Signer(os.urandom(8), settings.algorithm)
         self.draining = False
 
     def respond(self, request: Request, *, wait: bool) -> Response:
@@ -63,10 +63,8 @@ class Responder:
             job = self._jobs.job(query.job, wait=wait)
         except (OSError, FormatError) as error:
             return self._busy(error, query, wait) or failure(401, _UNAUTHORIZED, query, str(error))
-        secret = job.registration.secret if job else self._decoy  # an unknown job takes the same steps
-        signed = self._settings.signer.verify(
-            secret, url_message(self._port, request.target), request.url_hash
-        )
+        signer = job.signer if job else self._decoy  # an unknown job takes the same steps
+        signed = signer.verify(url_message(self._port, request.target), request.url_hash)
         if not (job and signed):
             return failure(401, _UNAUTHORIZED, query, "wrong UrlHash" if job else "the job is not registered")
         try:
@@ -114,7 +112,7 @@ class Responder:
                 raise FormatError(f"{map_id}: {error}") from None
         settings = self._settings
         keep = (settings.keep_alive or query.keep_alive) and request.allows_keep_alive and not self.draining
-        reply_hash = settings.signer.sign(job.registration.secret, request.url_hash)
+        reply_hash = job.signer.sign(request.url_hash)
         pieces[0] = success_head(reply_hash, length, settings.keep_alive_timeout if keep else 0)
         return Response(200, query, b"".join(pieces), frames, first_spill, keep)
 

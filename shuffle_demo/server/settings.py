@@ -15,7 +15,7 @@ _MIN_THREADS = 16  # they only wait, and a node has about a dozen disks
 
 @dataclass(frozen=True, kw_only=True)
 class Settings:
-    signer: Signer
+    algorithm: str
     tls: ssl.SSLContext | None
     labelled: bool
     backlog: int
@@ -36,7 +36,7 @@ def read_algorithm(config: Config) -> str:
     key = "hadoop.security.secret-manager.key-generator.algorithm"
     algorithm = config.get_text(key)
     try:
-        Signer(algorithm)
+        Signer(b"trial", algorithm)
     except ValueError as error:
         raise config.invalid(key, f"must name an HMAC: {error}") from None
     return algorithm
@@ -56,7 +56,7 @@ def read_settings(config: Config, tls: ssl.SSLContext | None) -> Settings:
     else:
         copy_size = hadoop("transfer.buffer.size", 1, _MAX_BUFFER)
     return Settings(
-        signer=Signer(read_algorithm(config)),
+        algorithm=read_algorithm(config),
         tls=tls,
         labelled=config.get_bool("secureio.io.require-tenant-label"),
         backlog=hadoop("listen.queue.size", 1),

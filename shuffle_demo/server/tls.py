@@ -2,10 +2,13 @@
 
 import os
 import ssl
-from typing import NoReturn
+import tempfile
+from typing import IO, NoReturn
 
-from secureio import Config, read_secret
+import secureio
+from secureio import Config
 
+_MAX_PEM_SIZE = 4 << 20  # a bundle of every public issuer has about 200 KiB
 _VERSIONS = {"TLSv1.2": ssl.TLSVersion.TLSv1_2, "TLSv1.3": ssl.TLSVersion.TLSv1_3}
 
 
@@ -36,16 +39,31 @@ def _required(config: Config, key: str, because: str) -> str:
     raise ValueError(f"{because} is true, so {key} must name a PEM file")
 
 
-def _read_pem(path: str) -> str:
+def _read_public(path: str) -> bytes:
+    """Anyone may read a certificate, but only root and the service may be able to change it."""
+    owners = 0, os.geteuid()
+    with secureio.open(path, "rb", owner=owners, max_mode=0o755, link_owners=owners) as file:
+        data: bytes = file.read(_MAX_PEM_SIZE + 1)
+    if len(data) > _MAX_PEM_SIZE:
+        raise ValueError(f"{path} is over the limit of {_MAX_PEM_SIZE} bytes")
+    return data
+
+
+def _text(pem: bytes) -> str:
     """Editors add a byte order mark, and exports add notes in any language; OpenSSL wants neither."""
-    return read_secret(path).decode("ascii", errors="ignore").replace("\0", "")
+    return pem.decode("ascii", errors="ignore").replace("\0", "")
+
+
+def _nameless_file() -> IO[str]:
+    if hasattr(os, "memfd_create"):  # portable builds of Python lack it
+        return open(os.memfd_create("pem"), "w")
+    return tempfile.TemporaryFile("w", dir="/dev/shm")
 
 
 def load_issuers(context: ssl.SSLContext, path: str) -> None:
+    pem = _text(_read_public(path))
     try:
-        context.load_verify_locations(cadata=_read_pem(path))
-    except ValueError as error:
-        raise ValueError(f"{path} holds no PEM certificate ({error})") from None
+        context.load_verify_locations(cadata=pem or "empty")
     except ssl.SSLError as error:
         raise ValueError(f"{path} holds no PEM certificate ({error.strerror})") from None
 
@@ -56,9 +74,10 @@ def load_identity(context: ssl.SSLContext, certificate: str, key: str | None) ->
     def refuse_password() -> NoReturn:
         raise ValueError(f"the private key in {paths[-1]} is encrypted: give one without a password")
 
+    parts = [*map(_read_public, paths[:-1]), secureio.read_secret(paths[-1])]
     # OpenSSL takes only a path here, so hand it the checked bytes and not the name again.
-    with open(os.memfd_create("pem"), "w") as pem:
-        pem.write("\n".join(map(_read_pem, paths)))
+    with _nameless_file() as pem:
+        pem.write(_text(b"\n".join(parts)))
         pem.flush()
         try:
             context.load_cert_chain(f"/proc/self/fd/{pem.fileno()}", password=refuse_password)

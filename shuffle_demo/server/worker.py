@@ -71,6 +71,7 @@ class Worker:
             shared.registry,
             self._disks,
             shared.gate,
+            algorithm=self._settings.algorithm,
             labelled=self._settings.labelled,
             descriptors=self._shares.cache,
             index_bytes=self._settings.index_cache_bytes,

@@ -8,6 +8,7 @@ import logging
 import time
 from collections.abc import Sequence
 from contextlib import suppress
+from functools import partial
 from typing import NoReturn
 
 from secureio import Policy, Reason, Refused, SecureIO
@@ -31,11 +32,13 @@ class JobCache:
         disks: Sequence[HeldDirectory],
         gate: SecureIO,
         *,
+        algorithm: str,
         labelled: bool,
         descriptors: int,
         index_bytes: int,
     ) -> None:
-        self._registry, self._disks, self._gate, self._labelled = registry, disks, gate, labelled
+        self._registry, self._gate = registry, gate
+        self._new_job = partial(Job, disks=disks, algorithm=algorithm, labelled=labelled)
         self._capacity = descriptors, index_bytes
         self._policies: dict[Registration, Policy] = {}
         self.clear()
@@ -58,7 +61,7 @@ class JobCache:
         if registration is None:
             return None
         policy = self._policy(registration, wait)
-        jobs[job_id] = job = Job(registration, policy, self._disks, labelled=self._labelled, room=room)
+        jobs[job_id] = job = self._new_job(registration, policy, room=room)
         return job
 
     def _policy(self, registration: Registration, wait: bool) -> Policy:

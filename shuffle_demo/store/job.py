@@ -9,6 +9,7 @@ from secureio import Policy, Refused, Root
 from shuffle_demo.formats.index import check_index, check_index_size
 from shuffle_demo.formats.layout import DATA_NAME, INDEX_NAME, job_directory, map_directory
 from shuffle_demo.formats.writable import FormatError
+from shuffle_demo.protocol.signing import Signer
 from shuffle_demo.store.directory import HeldDirectory
 from shuffle_demo.store.reading import read_at
 from shuffle_demo.store.registration import Registration
@@ -38,10 +39,12 @@ class Job:
         policy: Policy,
         disks: Sequence[HeldDirectory],
         *,
+        algorithm: str,
         labelled: bool,
         room: CacheRoom,
     ) -> None:
         self.registration = registration
+        self.signer = Signer(registration.secret, algorithm)
         self._policy, self._disks, self._room = policy, disks, room
         self._tenant = registration.user if labelled else None
         self._path = job_directory(registration.user, registration.job)

@@ -24,7 +24,8 @@ LONG_KEEP_ALIVE = {"mapreduce.shuffle.connection-keep-alive.timeout": 120}
 
 # The real server, on a disk where reading a file with the sticky bit waits until `gate` exists.
 SLOW_DISK = """
-import os, runpy, time
+import os, time
+from shuffle_demo.store import reading
 def slow(real, position, refuses):
     def call(*arguments):
         while os.fstat(arguments[position]).st_mode & 0o1000 and not os.path.exists({gate!r}):
@@ -34,8 +35,9 @@ def slow(real, position, refuses):
             time.sleep(0.02)
         return real(*arguments)
     return call
-os.pread, os.preadv, os.sendfile = slow(os.pread, 0, 0), slow(os.preadv, 0, 1), slow(os.sendfile, 1, 0)
-runpy.run_module("shuffle_demo", run_name="__main__")
+os.pread, os.sendfile = slow(os.pread, 0, False), slow(os.sendfile, 1, False)
+reading._read_no_wait = slow(reading._read_no_wait, 0, True)
+import shuffle_demo.__main__
 """
 
 
@@ -319,7 +321,7 @@ def test_max_threads_bounds_the_threads_that_wait(site):
 def test_a_segment_that_is_not_in_memory_is_read_ahead(site, enabled):
     site.spill(size=6 * MIB)
     never_in_memory = (
-        "import os; os.preadv = lambda *_: -1\n"
+        "import os, shuffle_demo.store.reading as reading; reading._read_no_wait = lambda *_: 0\n"
         "os.posix_fadvise = lambda fd, offset, size, _: os.write(2, b'ahead %d %d\\n' % (offset, size))\n"
         "import shuffle_demo.__main__"
     )
@@ -353,10 +355,10 @@ def test_it_serves_and_refuses_without_openat2(site, kernel):
 def test_large_segments_go_by_sendfile(site):
     site.spill(size=8 * MIB)
     forbid_copies = (
-        "import os, runpy; pread = os.pread\n"
+        "import os, shuffle_demo.store.reading as reading; pread = os.pread\n"
         "os.pread = lambda fd, size, offset: pread(fd, min(size, 4096), offset)\n"
-        "os.preadv = lambda fd, buffers, offset, flags: len(buffers[0]) == 1\n"
-        "runpy.run_module('shuffle_demo', run_name='__main__')"
+        "reading._read_no_wait = lambda fd, data, offset: len(data) == 1\n"
+        "import shuffle_demo.__main__"
     )
     with site.faulty_server(launcher=["-c", forbid_copies]) as server:
         assert len(server.fetch([MAP])[0].data) > 8 * MIB

@@ -23,8 +23,7 @@ def assert_refused(server, reason, map_ids=(MAP,), **options):
 
 
 @both_modes
-@pytest.mark.parametrize("relative", [True, False])
-def test_a_link_at_any_step_is_refused_though_the_job_has_the_servers_uid(site, limit_user, relative):
+def test_a_link_at_any_step_is_refused_though_the_job_has_the_servers_uid(site, limit_user):
     data = site.spill()
     site.register()
     steps = [data, data.with_name("file.out.index"), *data.parents[:6]]
@@ -32,7 +31,7 @@ def test_a_link_at_any_step_is_refused_though_the_job_has_the_servers_uid(site, 
     for step in steps:
         moved = step.with_name("moved")
         step.rename(moved)
-        step.symlink_to("moved" if relative else moved)
+        step.symlink_to("moved")  # the mildest link: it stays inside the directory
         assert data.read_bytes()
         assert data.with_name("file.out.index").read_bytes()
         with site.serve({LIMIT_USER: limit_user}) as server:

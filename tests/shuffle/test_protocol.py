@@ -34,18 +34,12 @@ def read(data, step=None):
 
 @pytest.mark.parametrize("vector", VECTORS["hmac"])
 def test_signatures_match_hadoops(vector):
-    signer, secret, url = (
-        Signer(vector["algorithm"]),
-        bytes.fromhex(vector["secret_hex"]),
-        urlsplit(vector["url"]),
-    )
+    signer, url = Signer(bytes.fromhex(vector["secret_hex"]), vector["algorithm"]), urlsplit(vector["url"])
     message, url_hash = url_message(url.port, f"{url.path}?{url.query}".encode()), vector["url_hash"].encode()
-    assert signer.sign(secret, message) == url_hash
-    assert signer.sign(secret, url_hash) == vector["reply_hash"].encode()
-    assert signer.verify(secret, message, url_hash.rstrip(b"="))
-    assert not any(
-        signer.verify(secret, message, wrong) for wrong in (b"", b"=", url_hash[:-2], url_hash * 2)
-    )
+    assert signer.sign(message) == url_hash
+    assert signer.sign(url_hash) == vector["reply_hash"].encode()
+    assert signer.verify(message, url_hash.rstrip(b"="))
+    assert not any(signer.verify(message, wrong) for wrong in (b"", b"=", url_hash[:-2], url_hash * 2))
 
 
 def test_frame_headers_match_hadoops():

@@ -46,6 +46,17 @@ def test_segments_kept_connections_and_faults(site, pem, trust):
         wait_until(lambda: server.descriptors() == before, "the descriptors are closed")
 
 
+def test_a_portable_build_of_python(site, pem, trust):
+    segments = [site.spill(task, size).read_bytes() for task, size in enumerate((10, MIB))]
+    site.register()
+    portable = (
+        "import os; [vars(os).pop(name, None) for name in ('RWF_NOWAIT', 'preadv', 'memfd_create')]\n"
+        "import shuffle_demo.__main__"
+    )
+    with site.serve(arguments=pem.serve, launcher=["-c", portable]) as server:
+        assert [segment.data for segment in server.fetch(maps(0, 1), tls=trust)] == segments
+
+
 def test_429_comes_through_tls(site, pem, trust):
     with (
         site.serve({"mapreduce.shuffle.max.connections": 1}, arguments=pem.serve) as server,
@@ -62,6 +73,7 @@ def test_client_certificates_and_versions_by_settings(site, pem, trust):
     both = site.directory / "both.pem"  # as Windows saves it, and with a note on top
     text = "Zertifikat für den Server\n" + pem.server_key.read_text() + pem.server_crt.read_text()
     both.write_text(text, encoding="utf-8-sig", newline="\r\n")
+    both.chmod(0o600)
     settings = {
         "mapreduce.shuffle.ssl.enabled": True,
         "secureio.shuffle.ssl.certificate": both,
@@ -79,6 +91,7 @@ def test_client_certificates_and_versions_by_settings(site, pem, trust):
             server.fetch([MAP], tls=trust)
 
         (site.directory / "client.pem").write_text(pem.client_crt.read_text() + pem.client_key.read_text())
+        (site.directory / "client.pem").chmod(0o600)
         fetch = ["fetch", "--port", server.port, "--job", JOB, "--reduce=0", "--map", MAP, "--secret-file=-"]
         fetch += ["--tls-cert", site.directory / "client.pem", "--tls-ca"]
         assert shuffle_demo(site.python, *fetch, pem.server_crt, stdin=SECRET).returncode == 0
@@ -101,7 +114,7 @@ def test_wrong_pem_files_are_named(site, pem):
     ]
     subprocess.run(command, check=True)
     for arguments, cause in [
-        (["--tls-cert", pem.server_crt], "private key"),
+        (["--tls-cert", pem.server_key], "PEM certificate"),
         (["--tls-cert", pem.server_crt, "--tls-key", pem.client_key], str(pem.client_key)),
         (["--tls-cert", pem.server_crt, "--tls-key", encrypted], "is encrypted"),
         (["--tls-key", pem.server_key], "secureio.shuffle.ssl.certificate"),
