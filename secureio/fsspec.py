@@ -2,16 +2,16 @@
 
 import datetime
 import errno
-import io
 import os
 import shutil
 import stat
-import sys
-import warnings
-from contextlib import AbstractContextManager, suppress
-from typing import IO, Any, final
+from collections.abc import Iterator
+from contextlib import suppress
+from glob import has_magic
+from typing import Any, final
 
 from secureio.guard import files, names
+from secureio.guard.committing import CommittingFile
 from secureio.guard.errors import MissingExtra
 from secureio.guard.identity import ANY, Principals, caller
 from secureio.guard.policy import Policy, checked_mode
@@ -20,6 +20,8 @@ from secureio.guard.staging import DEFAULT_PERMISSIONS
 
 try:
     from fsspec import AbstractFileSystem
+    from fsspec.compression import compr
+    from fsspec.core import get_compression
     from fsspec.utils import stringify_path
 except ImportError:
     raise MissingExtra("fsspec", "The file system") from None
@@ -84,16 +86,54 @@ class SecureFileSystem(AbstractFileSystem):  # type: ignore[misc]
         top = self._strip_protocol(path)
         try:
             with self._root.scandir(top or ".") as entries:
-                found = [self._describe(f"{top}/{e.name}" if top else e.name, e.stat()) for e in entries]
+                found = [self._describe(_join(top, e.name), e.stat()) for e in entries]
         except NotADirectoryError:
             found = [self.info(top)]
         found.sort(key=lambda info: info["name"])
         return found if detail else [info["name"] for info in found]
 
-    def walk(self, path: Any, maxdepth: int | None = None, topdown: bool = True, **kwargs: Any) -> Any:
-        # fsspec would leave out a directory that it cannot list, and a dataset would silently lose rows.
-        kwargs.setdefault("on_error", _raise_unless_missing)
-        return super().walk(path, maxdepth=maxdepth, topdown=topdown, **kwargs)
+    def walk(
+        self,
+        path: Any,
+        maxdepth: int | None = None,
+        topdown: bool = True,
+        on_error: Any = None,
+        **kwargs: Any,
+    ) -> Iterator[tuple[str, Any, Any]]:
+        """fsspec's own recurses, and leaves out what it cannot list: a dataset would silently lose rows."""
+        if maxdepth is not None and maxdepth < 1:
+            raise ValueError("maxdepth must be at least 1")
+        if not topdown:
+            yield from reversed(list(self.walk(path, maxdepth, True, on_error, **kwargs)))
+            return
+        pending = [(self._strip_protocol(path), 1)]
+        while pending:
+            top, depth = pending.pop()
+            listed = self._list_for_walk(top, on_error)
+            if listed is None:
+                continue
+            directories, others = listed if kwargs.get("detail") else map(list, listed)
+            yield top, directories, others
+            if depth != maxdepth:
+                pending += [(_join(top, name), depth + 1) for name in reversed(directories)]
+
+    def _list_for_walk(self, top: str, on_error: Any) -> tuple[dict[str, Any], dict[str, Any]] | None:
+        try:
+            found = self.ls(top)
+        except OSError as error:
+            if callable(on_error):
+                on_error(error)
+            elif on_error == "raise" or (
+                on_error is None and error.errno not in (errno.ENOENT, errno.ENOTDIR)
+            ):
+                raise
+            return None
+        directories: dict[str, Any] = {}
+        others: dict[str, Any] = {}
+        for info in found:
+            name = "" if info["name"] == top else info["name"].rpartition("/")[2]
+            (directories if info["type"] == "directory" else others)[name] = info
+        return directories, others
 
     def _describe(self, name: str, status: os.stat_result) -> dict[str, Any]:
         is_link = stat.S_ISLNK(status.st_mode)
@@ -116,16 +156,35 @@ class SecureFileSystem(AbstractFileSystem):  # type: ignore[misc]
     def modified(self, path: Any) -> datetime.datetime:
         return datetime.datetime.fromtimestamp(self.info(path)["mtime"], datetime.UTC)
 
+    def open(
+        self,
+        path: Any,
+        mode: str = "rb",
+        block_size: int | None = None,
+        cache_options: Any = None,
+        compression: str | None = None,
+        **kwargs: Any,
+    ) -> Any:
+        if "b" not in mode or not _replaces(mode):  # a text mode comes back here as a binary one
+            return super().open(path, mode, block_size, cache_options, compression, **kwargs)
+        codec = compr[get_compression(self._name(path), compression)]
+        file = super().open(path, mode, **kwargs)
+        file.write_through(lambda plain: codec(plain, mode="w"))
+        return file
+
     def _open(self, path: Any, mode: str = "rb", autocommit: bool = True, **kwargs: Any) -> Any:
         name = self._name(path)
         if self._auto_mkdir and "r" not in mode:
             self.makedirs(self._parent(name), exist_ok=True)
-        if "w" in mode or "x" in mode:
-            return _AtomicFile(self._root.atomic_write(name, mode, permissions=self._permissions), autocommit)
+        if _replaces(mode):
+            return CommittingFile(
+                self._root.atomic_write(name, mode, permissions=self._permissions), name, autocommit
+            )
         if not autocommit and mode != "rb":
             raise ValueError(f"mode {mode!r} changes a file in place, which a transaction cannot undo")
         file: Any = self._root.open(name, mode, permissions=self._permissions)
-        file.size = os.fstat(file.fileno()).st_size  # fsspec's helpers expect it
+        with suppress(AttributeError):  # pyfakefs's files have their own
+            file.size = os.fstat(file.fileno()).st_size  # fsspec's helpers expect it
         return file
 
     def cat_file(self, path: Any, start: int | None = None, end: int | None = None, **kwargs: Any) -> bytes:
@@ -133,7 +192,7 @@ class SecureFileSystem(AbstractFileSystem):  # type: ignore[misc]
         if start is None and end is None:
             return self._root.read_bytes(name, max_size=self._max_size)
         with self._open(name) as file:
-            span = range(file.size)[start:end]
+            span = range(os.fstat(file.fileno()).st_size)[start:end]
             if len(span) > self._max_size:
                 raise files.too_large(names.join(self._root.path, name), self._max_size, len(span))
             file.seek(span.start)
@@ -176,85 +235,53 @@ class SecureFileSystem(AbstractFileSystem):  # type: ignore[misc]
         with self.open(path1, "rb") as source, self.open(path2, "wb") as target:
             shutil.copyfileobj(source, target)
 
-    def mv(self, path1: Any, path2: Any, recursive: bool = False, **kwargs: Any) -> None:
-        is_plain = not isinstance(path1, list) and self.exists(path1) and not self.isdir(path2)
-        if not is_plain or str(path2).endswith("/"):
-            super().mv(path1, path2, recursive=recursive, **kwargs)
-            return
-        if self._auto_mkdir:
-            self.makedirs(self._parent(path2), exist_ok=True)
-        self._root.rename(self._name(path1), self._name(path2))
+    def copy(self, path1: Any, path2: Any, *arguments: Any, **options: Any) -> None:
+        AbstractFileSystem.copy(_WithDottedSources(self), path1, path2, *arguments, **options)
+
+    def get(self, rpath: Any, lpath: Any, *arguments: Any, **options: Any) -> None:
+        AbstractFileSystem.get(_WithDottedSources(self), rpath, lpath, *arguments, **options)
+
+    def mv(
+        self, path1: Any, path2: Any, recursive: bool = False, maxdepth: None = None, **kwargs: Any
+    ) -> None:
+        """Only ever renames. fsspec's own copies and then removes, even what it did not copy."""
+        if maxdepth is not None:
+            raise ValueError("mv moves whole trees, and takes no maxdepth")
+        if isinstance(path2, list):
+            moves = list(zip(path1, path2, strict=True))
+        else:
+            is_one = not isinstance(path1, list) and (self.exists(path1) or not has_magic(str(path1)))
+            sources = [self._strip_protocol(path1)] if is_one else self.expand_path(path1)
+            target = self._strip_protocol(path2)
+            into = not is_one or self.isdir(target) or str(path2).endswith("/")
+            moves = [(one, _join(target, one.rpartition("/")[2]) if into else target) for one in sources]
+        for source, destination in moves:
+            if self._auto_mkdir:
+                self.makedirs(self._parent(destination), exist_ok=True)
+            self._root.rename(self._name(source), self._name(destination))
+
+
+def _replaces(mode: str) -> bool:
+    return "w" in mode or "x" in mode
+
+
+def _join(directory: str, name: str) -> str:
+    return f"{directory}/{name}" if directory else name
 
 
 def _unpickle(options: dict[str, Any]) -> SecureFileSystem:
     return SecureFileSystem(**options)
 
 
-def _raise_unless_missing(error: OSError) -> None:
-    if error.errno not in (errno.ENOENT, errno.ENOTDIR):
-        raise error
+class _WithDottedSources:
+    """fsspec leaves a source's name out of the target unless it has a slash, so "d" becomes "./d"."""
 
+    def __init__(self, filesystem: SecureFileSystem) -> None:
+        self._filesystem = filesystem
 
-class _AtomicFile(io.BufferedIOBase):
-    """Takes its name when it is closed or committed; never when an exception or the collector closes it."""
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self._filesystem, name)
 
-    def __init__(self, writing: AbstractContextManager[IO[bytes]], autocommit: bool) -> None:
-        self._writing: AbstractContextManager[IO[bytes]] | None = None
-        self._file = writing.__enter__()
-        self._writing, self._autocommit = writing, autocommit
-        self._handled_at_open = sys.exception()
-        self.mode = "wb"
-
-    def writable(self) -> bool:
-        return True
-
-    def seekable(self) -> bool:
-        return True
-
-    def readable(self) -> bool:
-        return self._file.readable()
-
-    def read(self, size: int | None = -1, /) -> bytes:
-        return self._file.read(-1 if size is None else size)
-
-    def write(self, data: Any, /) -> int:
-        try:
-            return self._file.write(data)
-        except OSError:
-            self.discard()  # the caller may swallow the error, and then close
-            raise
-
-    def seek(self, offset: int, whence: int = 0, /) -> int:
-        return self._file.seek(offset, whence)
-
-    def truncate(self, size: int | None = None, /) -> int:
-        return self._file.truncate(size)
-
-    def close(self) -> None:
-        if self.closed:
-            return
-        super().close()
-        # Text and compression wrappers call `close` on the way out of a failed block, and say no more.
-        if sys.exception() not in (None, self._handled_at_open):
-            self.discard()
-        elif self._autocommit:
-            self.commit()
-
-    def commit(self) -> None:
-        writing, self._writing = self._writing, None
-        if writing is not None:
-            writing.__exit__(None, None, None)
-
-    def discard(self) -> None:
-        writing, self._writing = self._writing, None
-        if writing is not None:
-            writing.__exit__(InterruptedError, InterruptedError(), None)
-
-    def _dealloc_warn(self, source: object) -> None:
-        """`TextIOWrapper` calls this when it is collected, just before `close`."""
-        if self._writing is not None:
-            self.discard()
-            warnings.warn(f"{source!r} was never closed, so it was not saved", RuntimeWarning, stacklevel=1)
-
-    def __del__(self) -> None:
-        self._dealloc_warn(self)
+    def expand_path(self, *arguments: Any, **options: Any) -> list[str]:
+        found = self._filesystem.expand_path(*arguments, **options)
+        return [name if name.startswith("/") else f"./{name}" for name in found]

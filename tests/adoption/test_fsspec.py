@@ -11,7 +11,8 @@ import pytest
 from fsspec.tests import abstract
 
 from secureio import ANY, Policy, Refused
-from tests.guard.helpers import SECRET, directory, link, mode_of, put, refused, snapshot
+from tests.guard.helpers import SECRET, directory, link, mode_of, outcome, put, refused, snapshot
+from tests.guard.test_trees import dig
 from tests.support.processes import ALICE, BOB, in_child
 
 FRAME = pandas.DataFrame({"day": [1, 1, 2], "n": [10, 20, 30]})
@@ -129,6 +130,7 @@ def test_a_copy_opens_the_same_root_from_any_directory(public_dir, monkeypatch):
         copy.cat_file("f")
 
 
+@pytest.mark.filterwarnings("ignore:.*was not saved")
 @pytest.mark.parametrize("options", [{"mode": "wb"}, {"mode": "w"}, {"mode": "w", "compression": "gzip"}])
 def test_a_failed_write_leaves_the_old_file(files, public_dir, options):
     put(public_dir / "R/f")
@@ -186,3 +188,68 @@ def test_without_the_extra_the_import_says_so(python):
     code = "import sys; sys.modules['fsspec'] = None; import secureio.fsspec"
     result = subprocess.run([python, "-c", code], capture_output=True, text=True)
     assert "install secureio[fsspec]" in result.stderr
+
+
+def contents(top):
+    return {name: found[3] for name, found in snapshot(top).items() if found[3] is not None}
+
+
+@pytest.mark.parametrize(
+    ("source", "target", "result"),
+    [
+        ("d/f", "d", {"d/f", "d/g"}),
+        ("d/f", "d/", {"d/f", "d/g"}),
+        ("d/f", ".", {"f", "d/g"}),
+        ("d", "d/", {"d/f", "d/g"}),
+        ("d", "e", {"e/d/f", "e/d/g"}),
+        ("d", "new", {"new/f", "new/g"}),
+        ("d/*", "e", {"e/f", "e/g"}),
+        (["d/f", "d/g"], ["x", "y"], {"x", "y"}),
+    ],
+)
+def test_moving_loses_nothing(files, public_dir, source, target, result):
+    put(public_dir / "R/d/f"), put(public_dir / "R/d/g"), directory(public_dir / "R/e")
+    outcome(files.mv, source, target, recursive=True)
+    assert set(contents(public_dir / "R")) == result
+
+
+@pytest.mark.parametrize("method", ["copy", "get"])
+@pytest.mark.parametrize(("source", "made"), [("d", "d/f"), ("top", "top")])
+def test_a_source_at_the_top_keeps_its_name(files, public_dir, method, source, made):
+    put(public_dir / "R/d/f"), put(public_dir / "R/top"), put(public_dir / "R/e/f", b"other")
+    getattr(files, method)(source, "e" if method == "copy" else str(public_dir / "R/e"), recursive=True)
+    assert contents(public_dir / "R/e") == {"f": b"other", made: b"plain"}
+
+
+@pytest.mark.parametrize("compression", ["gzip", "bz2", "xz", "zip", "infer"])
+@pytest.mark.parametrize(("mode", "data"), [("b", b"rows"), ("t", "rows")])
+def test_compressed_files_are_saved(files, public_dir, compression, mode, data):
+    with files.open("f.gz", f"w{mode}", compression=compression) as file:
+        file.write(data)
+    assert (public_dir / "R/f.gz").read_bytes() != b"rows"
+    with files.open("f.gz", f"r{mode}", compression=compression) as file:
+        assert file.read() == data
+
+
+def test_a_file_closed_during_an_exception_is_not_dropped_in_silence(files):
+    file = files.open("f", "wb")
+    try:
+        raise KeyError
+    except KeyError:
+        with pytest.warns(RuntimeWarning, match="'f' was not saved"):
+            file.close()
+
+
+@pytest.mark.parametrize("options", [{}, {"maxdepth": 2}, {"detail": True}])
+def test_walk_agrees_with_fsspecs_own(files, public_dir, options):
+    put(public_dir / "R/a/b/c/f"), put(public_dir / "R/a/d/g"), put(public_dir / "R/h")
+    for top in ("", "a", "h", "missing"):
+        ours = list(files.walk(top, **options))
+        with pytest.MonkeyPatch.context() as patch:
+            patch.delattr(type(files), "walk")
+            assert ours == list(files.walk(top, **options))
+
+
+def test_a_deep_tree_can_be_searched(files, public_dir):
+    dig(public_dir / "R", 1100)
+    assert len(files.glob("**/file")) == 1100

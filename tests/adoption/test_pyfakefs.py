@@ -10,6 +10,7 @@ from pyfakefs.helpers import set_uid
 
 import secureio
 from secureio import ANY, Config, Policy, Root, SecureIO
+from secureio.fsspec import SecureFileSystem
 from tests.guard.helpers import SECRET, outcome, put, refused, snapshot
 from tests.guard.kernels import open_descriptors
 from tests.guard.operations import OPERATIONS
@@ -80,3 +81,11 @@ def test_an_ordinary_user_reads_a_fake_secret_and_makes_directories(fs):
         for _ in range(2):
             root.mkdir("shared", 0o770, exist_ok=True)
     assert os.stat("/data/shared").st_mode == 0o40770
+
+
+def test_the_fsspec_file_system_sees_the_fake(fs):
+    fs.create_file("/data/a/f", contents="fake")
+    files = SecureFileSystem("/data", Policy(owner=os.getuid()))
+    files.pipe_file("a/g", b"new")
+    with files.open("a/f") as file:
+        assert (file.read(), files.cat_file("a/g", 1), files.glob("a/*")) == (b"fake", b"ew", ["a/f", "a/g"])
