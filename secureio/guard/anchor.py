@@ -71,7 +71,11 @@ class Anchor:
             self.close()
 
     def locate(self, name: str, flags: int, wait: bool = True) -> int:
-        return self._beneath.resolve(self.fd, name, flags, wait)
+        try:
+            return self._beneath.resolve(self.fd, name, flags, wait)
+        except OSError as error:
+            blame(error, self.show(name))
+            raise
 
     def locate_child(self, parent: int, name: str, flags: int) -> int:
         """`locate`, in one step, for a caller that holds the parent of `name`."""
@@ -96,11 +100,11 @@ class Anchor:
                 if reason := fault(policy, status):
                     raise file_refusal(policy, reason, status, self.show(name))
                 return os.open(f"{held}", NEVER_WAIT, dir_fd=table_fd), status
-            except OSError as error:
-                blame(error, self.show(name))
-                raise
             finally:
                 os.close(held)
+        except OSError as error:
+            blame(error, self.show(name))
+            raise
         finally:
             self._users.pop()
             if self.closed:

@@ -38,11 +38,12 @@ def atomic_write(
             parent, last = stack.enter_context(parent_of(anchor, name, LISTING))
             if name.endswith("/"):
                 raise syscalls.error(errno.EISDIR)
-            if overwrite:
-                metadata = _judge_replaced(anchor, name, policy, metadata)
-            else:
+            if not overwrite:
                 require_absent(parent, last)
+            old = _judge_replaced(anchor, name, policy) if overwrite else None
             staged = stack.enter_context(StagedFile(parent, flags, path))
+            if old is not None:
+                metadata = _passing(policy, metadata, os.fstat(staged.fd), old)
             # A descriptor of its own, since callers such as GzipFile and TextIOWrapper may close it.
             file = files.wrap(os.dup(staged.fd), mode, -1, encoding, errors, newline)
         try:
@@ -59,16 +60,20 @@ def atomic_write(
             os.fsync(parent)
 
 
-def _judge_replaced(anchor: Anchor, name: str, policy: Policy, metadata: Metadata) -> Metadata:
-    """Also keeps the old owner and group where the policy would refuse the caller's."""
+def _judge_replaced(anchor: Anchor, name: str, policy: Policy) -> os.stat_result | None:
     try:
         with closing(anchor.locate(name, ENTRY)) as fd:
             old = os.fstat(fd)
     except FileNotFoundError:
-        return metadata
+        return None
     policy.check(old, anchor.show(name))
-    if metadata.uid == -1 and policy.owner is not ANY and syscalls.effective_uid() not in policy.owner:
+    return old
+
+
+def _passing(policy: Policy, metadata: Metadata, new: os.stat_result, old: os.stat_result) -> Metadata:
+    """Keeps the old owner and group where the policy would refuse those that the new file was born with."""
+    if metadata.uid == -1 and policy.owner is not ANY and new.st_uid not in policy.owner:
         metadata = metadata._replace(uid=old.st_uid)
-    if metadata.gid == -1 and policy.group is not ANY:
+    if metadata.gid == -1 and policy.group is not ANY and new.st_gid not in policy.group:
         metadata = metadata._replace(gid=old.st_gid)
     return metadata

@@ -8,13 +8,15 @@ from typing import IO, Any
 
 from secureio.guard import modes, syscalls
 from secureio.guard.errors import Reason, Refused, blame, blaming, refusal
-from secureio.guard.policy import Policy, fault, file_refusal
+from secureio.guard.identity import Ids
+from secureio.guard.policy import Policy, fault, file_refusal, id_refusal
 from secureio.guard.staging import Metadata, StagedFile
 from secureio.guard.steps import ENTRY, FILE, Resolver, closing, closing_on_error, parent_of, require_absent
 
 NEVER_WAIT = os.O_NONBLOCK | os.O_NOCTTY  # without O_NONBLOCK, a user's lease stalls an open for 45 s
 MAX_CREATE_ATTEMPTS = 16  # a name that keeps appearing and vanishing is given up on
 READ_CHUNK = 1 << 20
+FIRST_READ_OF_SIZELESS_FILE = 64 << 10  # a sysctl gives nothing more after its first read
 
 
 def open_judged(
@@ -67,7 +69,7 @@ def open_file(
 ) -> IO[Any]:
     kind, flags = modes.parse(mode, buffering, encoding, errors, newline)
     if kind == "r":
-        fd = open_descriptor(resolver, name, policy, flags)[0]
+        fd = _open_existing(resolver, name, policy, flags, metadata)
     else:
         with blaming(resolver.show(name)):
             if kind == "x":
@@ -86,12 +88,23 @@ def wrap(
     )
 
 
+def _open_existing(resolver: Resolver, name: str, policy: Policy, flags: int, metadata: Metadata) -> int:
+    """The owner and group that a new file would be given are required of one that is found."""
+    fd, status = open_descriptor(resolver, name, policy, flags)
+    if metadata.uid in (-1, status.st_uid) and metadata.gid in (-1, status.st_gid):
+        return fd
+    os.close(fd)
+    if metadata.uid not in (-1, status.st_uid):
+        raise id_refusal(Ids("user", metadata.uid, "owner"), status.st_uid, resolver.show(name))
+    raise id_refusal(Ids("group", metadata.gid, "group"), status.st_gid, resolver.show(name))
+
+
 def _open_or_create(
     resolver: Resolver, name: str, policy: Policy, flags: int, metadata: Metadata, *, truncate: bool
 ) -> int:
     for _ in range(MAX_CREATE_ATTEMPTS):
         try:
-            fd = open_descriptor(resolver, name, policy, flags)[0]
+            fd = _open_existing(resolver, name, policy, flags, metadata)
         except FileNotFoundError:
             with suppress(FileExistsError):
                 return _create(resolver, name, flags, metadata)
@@ -128,7 +141,7 @@ def read_all(fd: int, size: int, max_size: int, resolver: Resolver, name: str) -
     """`size` is only what fstat said: the file may have changed since, or be one that has no size."""
     if size > max_size:
         raise too_large(resolver.show(name), max_size, size)
-    data = os.read(fd, size + 1)
+    data = os.read(fd, size + 1 if size else min(FIRST_READ_OF_SIZELESS_FILE, max_size + 1))
     if len(data) == size:
         return data
     chunks, total = [data], len(data)

@@ -38,6 +38,15 @@ Principal: TypeAlias = str | int | NamedId
 Principals: TypeAlias = Principal | Collection[Principal] | Anyone
 
 
+class _Numbers(frozenset[int]):
+    """Remembers how its ids were given, so that a policy made from another's is no more trusting."""
+
+    members: tuple[int | NamedId, ...]
+
+    def __repr__(self) -> str:
+        return repr(frozenset(self))
+
+
 @final
 class Ids:
     """The users, or the groups, that one check accepts."""
@@ -52,7 +61,9 @@ class Ids:
         if given is not ANY:
             self.members = tuple([_member(kind, one, argument) for one in _listed(given, argument)])
             found = [one.id if isinstance(one, NamedId) else one for one in self.members]
-            self.numbers = self.certain = frozenset([number for number in found if number is not None])
+            numbers = _Numbers([number for number in found if number is not None])
+            numbers.members = self.members
+            self.numbers = self.certain = numbers
             if OVERFLOW_ID in self.numbers and OVERFLOW_ID not in self.members:
                 self.certain -= {OVERFLOW_ID}
 
@@ -119,6 +130,8 @@ def unmapped_note(kind: Kind, number: int) -> str:
 
 
 def _listed(given: object, argument: str, *, may_be_empty: bool = False) -> Collection[object]:
+    if isinstance(given, _Numbers):
+        return given.members
     if isinstance(given, str | int | NamedId | bytes | bytearray) or not isinstance(given, Collection):
         return (given,)
     if not given and not may_be_empty:

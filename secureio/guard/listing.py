@@ -3,7 +3,7 @@
 import os
 import stat
 from collections.abc import Generator
-from typing import AnyStr, Generic, final
+from typing import AnyStr, Generic, Literal, final
 
 from secureio.guard import names
 from secureio.guard.errors import blame
@@ -18,17 +18,19 @@ class Entry(Generic[AnyStr]):
         self.name: AnyStr = name
         self._status = status
 
-    def stat(self) -> os.stat_result:
+    def stat(self, *, follow_symlinks: Literal[False] = False) -> os.stat_result:
         """The entry's own stat, as it was when it was listed."""
+        if follow_symlinks:
+            raise ValueError("An entry never follows a link; ask the Root's stat")
         if isinstance(self._status, OSError):
             raise self._status
         return self._status
 
-    def is_dir(self) -> bool:
-        return stat.S_ISDIR(self.stat().st_mode)
+    def is_dir(self, *, follow_symlinks: Literal[False] = False) -> bool:
+        return stat.S_ISDIR(self.stat(follow_symlinks=follow_symlinks).st_mode)
 
-    def is_file(self) -> bool:
-        return stat.S_ISREG(self.stat().st_mode)
+    def is_file(self, *, follow_symlinks: Literal[False] = False) -> bool:
+        return stat.S_ISREG(self.stat(follow_symlinks=follow_symlinks).st_mode)
 
     def is_symlink(self) -> bool:
         return stat.S_ISLNK(self.stat().st_mode)

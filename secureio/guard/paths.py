@@ -7,7 +7,7 @@ from typing import IO, Any
 
 from secureio.guard import fakefs, files, names, procfs, syscalls
 from secureio.guard.errors import Reason, blaming, refusal
-from secureio.guard.identity import ANY, Ids, Principals, name_of, root_and, unmapped_note
+from secureio.guard.identity import ANY, Anyone, Ids, Principals, name_of, root_and, unmapped_note
 from secureio.guard.names import AnyPath
 from secureio.guard.policy import Policy
 from secureio.guard.staging import DEFAULT_PERMISSIONS, Metadata
@@ -135,6 +135,10 @@ def _stranger(uid: int, trusted: Ids) -> str:
     return f"belongs to '{name_of('user', uid)}', not {trusted}{unmapped_note('user', uid)}"
 
 
+def _sole(ids: frozenset[int] | Anyone) -> int:
+    return next(iter(ids)) if ids is not ANY and len(ids) == 1 else -1
+
+
 def open_with_policy(
     path: AnyPath,
     mode: str,
@@ -150,6 +154,8 @@ def open_with_policy(
 ) -> IO[Any]:
     resolver = FullPaths(link_owners, ancestor_owners)
     metadata = Metadata.of(permissions, None, None)
+    if "r" not in mode:  # or the same call would refuse the file that it had made
+        metadata = metadata._replace(uid=_sole(policy.owner), gid=_sole(policy.group))
     return files.open_file(
         resolver, names.full(path), policy, metadata, mode, buffering, encoding, errors, newline
     )

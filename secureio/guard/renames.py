@@ -8,7 +8,7 @@ from contextlib import suppress
 from secureio.guard import syscalls
 from secureio.guard.steps import Resolver, parent_of
 
-_UNSUPPORTED = (errno.EINVAL, errno.ENOSYS, errno.EPERM, errno.ENOTSUP)  # NFS, an old kernel, seccomp
+_UNSUPPORTED = (errno.EINVAL, errno.ENOSYS, errno.ENOTSUP)  # NFS, or an old kernel
 
 
 def rename_beneath(resolver: Resolver, src: str, dst: str, *, overwrite: bool) -> None:
@@ -30,9 +30,26 @@ def rename(src_dir_fd: int, src: str, dst_dir_fd: int, dst: str, *, overwrite: b
     try:
         syscalls.rename_noreplace(src_dir_fd, src, dst_dir_fd, dst)
     except OSError as error:
-        if error.errno not in _UNSUPPORTED:
+        if error.errno not in _UNSUPPORTED and not (error.errno == errno.EPERM and _seccomp_blocks_it()):
             raise
         _claim_then_move(src_dir_fd, src, dst_dir_fd, dst)
+
+
+def _seccomp_blocks_it() -> bool:
+    try:
+        syscalls.rename_noreplace(-1, "", -1, "")
+    except OSError as error:
+        return error.errno == errno.EPERM  # the kernel itself says ENOENT
+    return False
+
+
+def _sticky_bit_forbids(dir_fd: int, name: str) -> bool:
+    directory, owner = os.fstat(dir_fd), os.lstat(name, dir_fd=dir_fd).st_uid
+    return bool(directory.st_mode & stat.S_ISVTX) and syscalls.effective_uid() not in (
+        0,
+        directory.st_uid,
+        owner,
+    )
 
 
 def _is_directory(dir_fd: int, name: str) -> bool:
@@ -52,6 +69,8 @@ def _claim_then_move(src_dir_fd: int, src: str, dst_dir_fd: int, dst: str) -> No
                 os.rmdir(dst, dir_fd=dst_dir_fd)
             raise
         return
+    if _sticky_bit_forbids(src_dir_fd, src):  # a second name could be made, but neither removed
+        raise syscalls.error(errno.EPERM)
     os.link(src, dst, src_dir_fd=src_dir_fd, dst_dir_fd=dst_dir_fd, follow_symlinks=False)
     try:
         os.unlink(src, dir_fd=src_dir_fd)

@@ -10,7 +10,7 @@ import stat
 from collections.abc import Callable
 
 from secureio.guard import syscalls
-from secureio.guard.errors import Reason, blame, refusal
+from secureio.guard.errors import Reason, refusal
 from secureio.guard.steps import DIRECTORY, MAX_LINKS, Link, opener, push, step
 
 # Each ".." in a link's target restarts the walk, so a hostile tree could make it very long.
@@ -20,7 +20,10 @@ _VERDICTS = (errno.ELOOP, errno.EXDEV, errno.ENOTDIR, errno.EACCES)
 
 
 class Beneath:
-    """The rules of one tree. Unless `mounts` is set, every `top` that it is given lies on one mount."""
+    """The rules of one tree. Unless `mounts` is set, every `top` that it is given lies on one mount.
+
+    Only refusals get a path from `show`: in a deep tree it is costly, and most other errors are dropped.
+    """
 
     __slots__ = ("home_mount", "mounts", "resolve_flags", "show", "symlinks")
 
@@ -44,14 +47,10 @@ class Beneath:
     def take_over(self, code: int, top: int, name: str, flags: int, wait: bool) -> int:
         """Carries on after `openat2` failed with the errno `code`."""
         if code == errno.ENOENT:
-            raise syscalls.error(errno.ENOENT, self.show(name))
+            raise syscalls.error(errno.ENOENT)
         if not wait and code not in _VERDICTS:
-            raise syscalls.error(errno.EAGAIN, self.show(name))
-        try:
-            return _Walk(self, top, name).run(flags)
-        except OSError as error:
-            blame(error, self.show(name))
-            raise
+            raise syscalls.error(errno.EAGAIN)
+        return _Walk(self, top, name).run(flags)
 
 
 class _Walk:

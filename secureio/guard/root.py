@@ -135,8 +135,9 @@ class Root:
         owner: Principal | None = None,
         group: Principal | None = None,
     ) -> IO[Any]:
-        """As the builtin. `permissions`, `owner` and `group` are for a file that this call creates."""
-        if mode == "rb" and buffering == -1 and encoding is errors is newline is None and self._anchor.table:
+        """As the builtin. A new file is given `owner` and `group`; one that exists must have them."""
+        is_plain = buffering == -1 and encoding is errors is newline is owner is group is None
+        if mode == "rb" and is_plain and self._anchor.table:
             fd = self._anchor.open_for_reading(confined(name), self._policy)[0]
             os.set_blocking(fd, True)
             return io.BufferedReader(io.FileIO(fd))

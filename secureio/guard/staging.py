@@ -64,7 +64,8 @@ class StagedFile:
             os.close(self.fd)
 
     def set_metadata(self, metadata: Metadata) -> None:
-        if metadata.gives_away:
+        born = os.fstat(self.fd)
+        if metadata.uid not in (-1, born.st_uid) or metadata.gid not in (-1, born.st_gid):
             os.chown(self.fd, metadata.uid, metadata.gid)
         wanted = metadata.permissions
         if wanted is None or self._mode() == wanted:

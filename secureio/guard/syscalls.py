@@ -51,8 +51,8 @@ def call(result: int) -> int:
     return result
 
 
-def error(code: int, filename: str | None = None) -> OSError:
-    return OSError(code, os.strerror(code), filename)
+def error(code: int) -> OSError:
+    return OSError(code, os.strerror(code))
 
 
 @functools.cache

@@ -22,8 +22,14 @@ def walk(
         if not first_error and not isinstance(error, Refused):  # stopping at a mount is no failure
             first_error.append(error)
 
-    with anchor:
-        fd = anchor.locate(top, LISTING)
+    try:
+        with anchor:
+            fd = anchor.locate(top, LISTING)
+    except OSError as error:
+        if onerror is None:
+            raise
+        onerror(error)
+        return
     with Descent(fd, anchor.show(top)) as descent:
         for path, directories, others in _visit(descent, top, topdown, onerror or remember):
             if isinstance(like, str):

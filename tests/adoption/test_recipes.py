@@ -39,6 +39,7 @@ def client(public_dir):
         ("/7/%2e%2e/secret", {}, 403, ""),
         ("/7/a%00", {}, 403, ""),
         ("/7/logs/stdout/x", {}, 404, ""),
+        ("/7/" + "x" * 300, {}, 404, ""),
         ("/8/stdout", {}, 404, ""),
     ],
 )
@@ -83,7 +84,8 @@ def test_the_clean_up_job(public_dir):
     put(scratch / "recent/file", uid=ALICE), put(scratch / "old/file", uid=ALICE)
     link(scratch / "old/link", secret.parent, ALICE), link(scratch / "link", secret.parent, ALICE)
     directory(scratch / "mounted/mnt")
-    subprocess.run(["touch", "-hd", "10 days ago", "old", "link", "mounted"], cwd=scratch, check=True)
+    old = ["old", "old/file", "old/link", "link", "mounted", "recent"]  # "recent/file" is still in use
+    subprocess.run(["touch", "-hd", "10 days ago", *old], cwd=scratch, check=True)
 
     def clean():
         private_mounts()

@@ -216,6 +216,7 @@ def test_an_unmapped_owner_is_never_trusted_implicitly(public_dir):
         for call in (
             lambda: read(path, owner="nobody"),
             lambda: read(by_link, link_owners=os.geteuid()),
+            lambda: read(path, owner=Policy(owner="nobody").owner),
             lambda: read_secret(path),
             lambda: Root(public_dir, Policy(owner=ANY)).mkdir(".", exist_ok=True),
         ):

@@ -9,9 +9,10 @@ import pytest
 
 from secureio import ANY, Policy, Root
 from secureio.guard import syscalls
-from tests.guard.helpers import SECRET, put, refused
+from tests.guard.helpers import SECRET, directory, outcome, put, refused
 from tests.guard.kernels import open_descriptors
 from tests.guard.operations import OPERATIONS
+from tests.guard.scenarios import FILE
 from tests.support.processes import in_child
 
 
@@ -57,18 +58,21 @@ def test_what_a_root_gave_out_outlives_it(root, public_dir):
     assert (public_dir / "a/g").read_text() == "late"
 
 
-def test_a_call_under_way_never_sees_a_reused_descriptor(root, public_dir, monkeypatch):
-    put(public_dir / "f")
-    put(public_dir / "out/f", SECRET)
+@pytest.mark.parametrize("operation", OPERATIONS)
+def test_a_call_under_way_never_sees_a_reused_descriptor(root, public_dir, monkeypatch, operation):
+    put(public_dir / "f"), put(public_dir / "spare"), directory(public_dir / "out")
+    top = root.stat()
     openat2, others = syscalls.openat2, []
 
-    def close_first(*arguments):
-        root.close()
-        others.append(os.open(public_dir / "out", os.O_PATH))
-        return openat2(*arguments)
+    def close_first(dir_fd, *arguments):
+        if not root.closed:
+            root.close()
+            others.append(os.open(public_dir / "out", os.O_PATH))
+            assert os.path.samestat(os.fstat(dir_fd), top)
+        return openat2(dir_fd, *arguments)
 
     monkeypatch.setattr(syscalls, "openat2", close_first)
-    assert root.read_bytes("f") == b"plain"
+    assert outcome(OPERATIONS[operation], root, "f")[0] == FILE[operation]
     os.close(others.pop())
 
 

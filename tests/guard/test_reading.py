@@ -66,6 +66,8 @@ def test_a_file_that_changes_size_after_the_verdict(root, public_dir, monkeypatc
 def test_a_file_that_reports_no_size_is_read_whole():
     with Root("/proc/self", Policy(owner=ANY)) as proc:
         assert proc.read_bytes("status").startswith(b"Name:")
+    with Root("/proc/sys/kernel", Policy(owner=ANY)) as sysctl, open("/proc/sys/kernel/pid_max") as plain:
+        assert sysctl.read_text("pid_max") == plain.read()
 
 
 @pytest.mark.parametrize("kernel", KERNELS)

@@ -12,6 +12,7 @@ import pytest
 
 from secureio import ANY, IncompleteRemoval, Policy, Reason, Root
 from secureio.guard import removal, syscalls
+from secureio.guard.descent import Descent
 from tests.guard.helpers import SECRET, directory, link, outcome, put, refused, snapshot
 from tests.guard.kernels import KERNELS, RESOLVERS, degrade, mount
 from tests.support.processes import ALICE, in_child, private_mounts
@@ -253,3 +254,22 @@ def test_the_root_itself_is_not_emptied(root, public_dir, name):
     with refused("NAME"):
         root.rmtree(name)
     assert path.exists()
+
+
+def test_calls_written_for_os_work(root, public_dir):
+    put(public_dir / "f")
+    (entry,), errors = root.scandir(), []
+    assert entry.is_file(follow_symlinks=False)
+    with pytest.raises(ValueError, match="never follows"):
+        entry.is_dir(follow_symlinks=True)
+    assert list(root.walk("missing", onerror=errors.append)) == []
+    assert [error.filename for error in errors] == [f"{public_dir}/missing"]
+
+
+@pytest.mark.root
+def test_no_path_is_built_for_an_error_that_is_dropped(memory_dir, monkeypatch):
+    directory(memory_dir / "tree/locked", 0)
+    subprocess.run(["chown", "-R", str(ALICE), memory_dir], check=True)
+    monkeypatch.setattr(Descent, "show", None)  # it costs the depth, so this would be quadratic
+    in_child(lambda: Root(memory_dir, Policy(owner=ANY)).rmtree("tree"), uid=ALICE)
+    assert not os.listdir(memory_dir)

@@ -317,3 +317,41 @@ def test_missing_ok(root):
             "ok",
             "ESCAPE",
         ]
+
+
+@pytest.mark.root
+@pytest.mark.parametrize("mode", ["rb", "r", "r+", "w", "a"])
+def test_the_owner_given_to_open_is_required_of_an_existing_file(public_dir, mode):
+    path = put(public_dir / "f", uid=BOB, gid=BOB)
+    with Root(public_dir, Policy(owner=ANY)) as root:
+        for reason, given in {"OWNER": {"owner": ALICE}, "GROUP": {"owner": BOB, "group": ALICE}}.items():
+            with refused(reason):
+                root.open("f", mode, **given)
+        assert path.read_bytes() == b"plain"
+        root.open("f", mode, owner=BOB, group=BOB).close()
+
+
+@pytest.mark.root
+def test_a_file_that_secureio_open_makes_passes_the_same_call(public_dir):
+    for _ in range(2):
+        with secureio.open(public_dir / "log", "a", owner=ALICE, group=BOB) as log:
+            log.write("x")
+    assert snapshot(public_dir)["log"] == (0o100600, ALICE, BOB, b"xx")
+
+
+@pytest.mark.root
+def test_a_replacement_has_the_callers_group_if_the_policy_accepts_it(public_dir):
+    path = put(directory(public_dir, uid=ALICE) / "f", uid=ALICE, gid=BOB)
+    policy = Policy(owner=ALICE, group=[ALICE, BOB])
+    in_child(lambda: use(Root(public_dir, policy).atomic_write, "f", "w"), uid=ALICE)
+    assert path.stat().st_gid == ALICE
+
+
+@pytest.mark.root
+@pytest.mark.parametrize("kernel", ["full", "old"])
+def test_a_rename_that_the_sticky_bit_forbids_leaves_no_second_name(root, public_dir, kernel):
+    put(directory(public_dir, 0o1777) / "bobs", mode=0o666, uid=BOB)
+    verdict = in_child(
+        lambda: degrade(kernel) or outcome(root.rename, "bobs", "new", overwrite=False), uid=ALICE
+    )
+    assert (verdict[0], os.listdir(public_dir)) == ("EPERM", ["bobs"])
