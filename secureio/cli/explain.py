@@ -92,6 +92,8 @@ def _fixes(error: OSError | None, policy: Policy, args: argparse.Namespace) -> l
     switch_off = (
         f"Or set {LIMIT_USER}=false, which compares neither owner nor group and keeps every other check."
     )
+    if error.actual == "directory":
+        return ["This is a directory. Name a file in it, or judge them all with `secureio scan`."]
     if error.reason is Reason.GROUP:
         return [f"Give the file to the group '{args.group}'.", switch_off]
     if error.reason is not Reason.OWNER:
@@ -138,5 +140,9 @@ def _print_report(report: dict[str, Any]) -> None:
     check = report["owner_check"]
     lines += ["", f"Owner check: {'on' if check['on'] else 'off'} ({LIMIT_USER}, from {check['source']})"]
     lines.append(f"{report['verdict'].title()}: {report['message'] or 'the guard opens this file.'}")
+    if report["verdict"] == "allowed" and any(row["target"] for row in rows):
+        lines.append(
+            "  A full path follows root's links; beneath a Root, as in the shuffle server, none is followed."
+        )
     lines += [f"  Fix: {fix}" for fix in report["fixes"]]
     print("\n".join(map(printable, lines)))

@@ -2,6 +2,7 @@
 
 import argparse
 import importlib
+import io
 import logging
 import os
 import signal
@@ -43,9 +44,12 @@ def build_parser(chosen: str | None) -> argparse.ArgumentParser:
 
 def main(argv: Sequence[str] | None = None) -> int:
     words = list(sys.argv[1:] if argv is None else argv)
-    logging.basicConfig(format="secureio: %(message)s", level=logging.WARNING)
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")  # a name that the locale cannot show is no error
+    handler = logging.StreamHandler()
     # A command reports a refusal itself; the guard's log line would say it twice.
-    logging.getLogger("secureio").addFilter(lambda record: not hasattr(record, "refusal"))
+    handler.addFilter(lambda record: not hasattr(record, "refusal"))
+    logging.basicConfig(format="secureio: %(message)s", level=logging.WARNING, handlers=[handler])
     try:
         args = build_parser(words[0] if words else None).parse_args(words)
         status: int = args.handler(args)

@@ -28,6 +28,9 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def run(args: argparse.Namespace) -> int:
     policy, _ = load_policy(args)
+    for kind, given, ids in (("user", args.owner, policy.owner), ("group", args.group, policy.group)):
+        if not ids:
+            print(f"secureio: there is no {kind} {given!r} here, so no file matches", file=sys.stderr)
     tally = _Tally()
     rows = tally.rows(scan(names.full(args.directory), policy))
     if args.json:

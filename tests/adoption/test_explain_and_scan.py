@@ -47,6 +47,7 @@ def tree(public_dir):
         ("grouped", "GROUP", ["grouped"], "io.limit-user=false"),
         ("link/bobs", "SYMLINK", ["link"], "real path"),
         ("hard", "HARDLINK", ["hard"], "other names"),
+        ("sub", "TYPE", ["sub"], "secureio scan"),
         ("fifo", "TYPE", ["fifo"], "regular files"),
         ("missing/file", None, ["missing"], "spelling"),
         ("good/file", None, ["good"], "must be a directory"),
@@ -114,6 +115,10 @@ def test_scan_reports_what_it_could_not_judge(command, tree):
     assert f"ERROR    {tree}/sub: could not be judged: Permission denied" in text
 
 
+def test_scan_says_that_a_user_is_unknown(command, public_dir):
+    assert "there is no user 'rooot'" in command("scan", public_dir, "--owner", "rooot")[1]
+
+
 def test_a_clean_tree_of_any_depth(command, memory_dir):
     dig(memory_dir, 3000)
     assert command("scan", memory_dir, "--owner", os.geteuid()) == (0, "3,000 scanned, 0 refused\n")
@@ -144,6 +149,14 @@ def test_a_hostile_name_cannot_drive_the_terminal(command, public_dir, subcomman
     assert r"\x1b]0;owned\x07\nOWNER    forged\xff\u202e" in text
     assert all(line.isprintable() for line in text.split("\n"))
     assert HOSTILE in repr(command(*words, as_json=True)).encode().decode("unicode_escape")
+
+
+def test_a_name_that_the_terminal_cannot_show_is_escaped(public_dir, python):
+    put(public_dir / "café")
+    words = [python, "-m", "secureio", "scan", public_dir, "--owner", "41999"]
+    result = subprocess.run(words, env={"PYTHONIOENCODING": "ascii"}, capture_output=True)
+    assert (result.returncode, result.stderr) == (1, b"")
+    assert rb"caf\xe9" in result.stdout
 
 
 def test_progress_shows_on_a_terminal_only(public_dir, python):

@@ -1,6 +1,10 @@
 import doctest
+import os
 import re
+from types import SimpleNamespace
 
+from tests.guard.helpers import refused
+from tests.support.docs import run_example
 from tests.support.python import CHECKOUT
 
 PAGES = [CHECKOUT / "README.md", CHECKOUT / "CONTRIBUTING.md", *sorted(CHECKOUT.glob("docs/*.md"))]
@@ -12,6 +16,16 @@ def test_the_api_references_examples_run(public_dir, monkeypatch):
         str(CHECKOUT / "docs/api.md"), module_relative=False, encoding="utf-8"
     )
     assert (failed, attempted > 20) == (0, True)
+
+
+def test_the_readmes_example_runs(fs, monkeypatch, capsys):
+    fs.add_real_file(CHECKOUT / "README.md")
+    fs.create_file("/var/log/jobs/7/stdout", contents="hello")
+    fs.create_symlink("/var/log/jobs/7/link-to-shadow", "/etc/shadow")
+    monkeypatch.setattr("pwd.getpwnam", lambda name: SimpleNamespace(pw_uid=os.getuid()))
+    with refused("SYMLINK"):
+        run_example("README.md", "Root(")
+    assert capsys.readouterr().out == "hello\n"
 
 
 def test_each_test_that_a_page_names_exists():

@@ -54,7 +54,7 @@ def test_the_wheel_is_pure_and_typed(wheel):
 
 @pytest.mark.parametrize("source", ["wheel", "git"])
 def test_an_install_runs_the_demo(public_dir, wheel, repository, source):
-    url = f"file://{wheel}" if source == "wheel" else f"git+file://{repository}"
+    url = f"file://{wheel}" if source == "wheel" else f"git+file://localhost{repository}"
     commands = install(public_dir / "venv", f"secureio[shuffle] @ {url}")
     assert "403" in run(commands / "shuffle-demo", "demo").stdout
 
