@@ -9,8 +9,8 @@ from shuffle_demo.server.channel import LATER, Channel, Steps
 from shuffle_demo.server.responder import SMALL_SEGMENT, Frame, Response
 from shuffle_demo.server.services import Services
 from shuffle_demo.server.settings import Settings
+from shuffle_demo.store.data_file import DataFile
 from shuffle_demo.store.job import TRY_AGAIN
-from shuffle_demo.store.spill import Spill
 
 _TURN = 4 << 20  # bytes that one client is sent before the others get their turn
 _MORE = int(socket.MSG_MORE)
@@ -20,40 +20,40 @@ def send_with_frames(channel: Channel, services: Services, response: Response) -
     assert response.query
     more = 0 if services.settings.tls else _MORE
     yield from channel.send(response.start, more)
-    spill, response.first_spill, response.start = response.first_spill, None, b""
+    file, response.first_file, response.start = response.first_file, None, b""
     turn_ends = _TURN
     for frame in response.frames:
-        if spill is None:
+        if file is None:
             if channel.sent >= turn_ends:
                 turn_ends = channel.sent + _TURN
                 yield channel.writable()
-            spill = yield from _reopen(channel, services, response.query, frame)
+            file = yield from _reopen(channel, services, response.query, frame)
         offset, _, size = frame.entry
         if size <= SMALL_SEGMENT:
-            data = yield from services.from_disk(channel, spill.read, offset, size)
+            data = yield from services.from_disk(channel, file.read, offset, size)
             yield from channel.send(frame.header + data)
         else:
             if frame.header:
                 yield from channel.send(frame.header, more)
-            yield from _send_large(channel, services, spill, offset, offset + size)
-        spill = None
+            yield from _send_large(channel, services, file, offset, offset + size)
+        file = None
 
 
-def _send_large(channel: Channel, services: Services, spill: Spill, offset: int, end: int) -> Steps[None]:
+def _send_large(channel: Channel, services: Services, file: DataFile, offset: int, end: int) -> Steps[None]:
     settings = services.settings
     while offset < end:
         size = count = min(settings.copy_size or _TURN, end - offset)
-        if data := (yield from services.from_disk(channel, _load, settings, spill, offset, size, end)):
+        if data := (yield from services.from_disk(channel, _load, settings, file, offset, size, end)):
             yield from channel.send(data)
         else:
-            count = channel.send_file(spill.fd, offset, size)
+            count = channel.send_file(file.fd, offset, size)
         offset += count
         turn_is_over = channel.sent % _TURN < count
         if count < size or (turn_is_over and offset < end):
             yield channel.writable()
 
 
-def _reopen(channel: Channel, services: Services, query: Query, frame: Frame) -> Steps[Spill]:
+def _reopen(channel: Channel, services: Services, query: Query, frame: Frame) -> Steps[DataFile]:
     """It is too late for a 429, so a shortage of descriptors is waited out."""
     give_up = time.monotonic() + services.settings.send_timeout
     while True:
@@ -68,14 +68,14 @@ def _reopen(channel: Channel, services: Services, query: Query, frame: Frame) ->
 
 
 def _load(
-    settings: Settings, spill: Spill, offset: int, size: int, end: int, *, wait: bool
+    settings: Settings, file: DataFile, offset: int, size: int, end: int, *, wait: bool
 ) -> bytes | bytearray:
     """The bytes to copy; or none, and sendfile will find them in memory."""
     data: bytes | bytearray = b""
     if settings.copy_size:
-        data = spill.read(offset, size, wait=wait)
+        data = file.read(offset, size, wait=wait)
     else:
-        spill.prepare(offset, size, end, wait=wait)
+        file.prepare(offset, size, end, wait=wait)
     if wait:
-        spill.read_ahead(offset + size, min(settings.read_ahead, end - offset - size))
+        file.read_ahead(offset + size, min(settings.read_ahead, end - offset - size))
     return data

@@ -3,6 +3,7 @@
 import time
 from collections.abc import Callable
 
+from secureio import Refused
 from shuffle_demo.formats.index import NoSuchPartition
 from shuffle_demo.formats.writable import FormatError
 from shuffle_demo.protocol.request import BadRequest, Request, RequestReader
@@ -96,6 +97,8 @@ class Conversation:
             cut = ""
         except (OSError, FormatError, NoSuchPartition) as error:
             cut = str(error)
+            if isinstance(error, Refused):
+                response.refusal = error.reason
             if isinstance(error, TimeoutError):
                 channel.discard_unsent()
                 raise

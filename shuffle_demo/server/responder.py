@@ -14,8 +14,8 @@ from shuffle_demo.protocol.response import encode_frame_header, error_response, 
 from shuffle_demo.protocol.signing import Signer, url_message
 from shuffle_demo.server.settings import Settings
 from shuffle_demo.store.cache import JobCache
+from shuffle_demo.store.data_file import DataFile
 from shuffle_demo.store.job import TRY_AGAIN, Job
-from shuffle_demo.store.spill import Spill
 
 SMALL_SEGMENT = 32 << 10  # up to here a copy costs less than a second system call
 MAX_BUFFERED = 128 << 10  # of segments, for each connection
@@ -36,7 +36,7 @@ class Response:
     query: Query | None
     start: bytes  # the head, and the frames that were small enough to join it
     frames: list[Frame]  # the rest; their files are opened again, one at a time, to bound descriptors
-    first_spill: Spill | None = None
+    first_file: DataFile | None = None
     keep_alive: bool = False
     reason: str = ""  # for the log alone
     refusal: Reason | None = None
@@ -63,7 +63,7 @@ class Responder:
             job = self._jobs.job(query.job, wait=wait)
         except (OSError, FormatError) as error:
             return self._busy(error, query, wait) or failure(401, _UNAUTHORIZED, query, str(error))
-        signer = job.signer if job else self._decoy  # an unknown job takes the same steps
+        signer = job.signer if job else self._decoy  # an unknown job costs an HMAC too
         signed = signer.verify(url_message(self._port, request.target), request.url_hash)
         if not (job and signed):
             return failure(401, _UNAUTHORIZED, query, "wrong UrlHash" if job else "the job is not registered")
@@ -93,38 +93,38 @@ class Responder:
         reduce, length = query.reduce, 0
         pieces: list[bytes | bytearray] = [b""]
         frames: list[Frame] = []
-        first_spill = None
+        first_file = None
         for map_id in query.maps:
-            spill = job.spill(map_id, wait=wait)
+            index, file = job.spill(map_id, wait=wait)
             try:
-                offset, raw_length, size = entry = find_entry(spill.index, reduce, spill.size)
+                offset, raw_length, size = entry = find_entry(index, reduce, file.size)
                 header = encode_frame_header(map_id, size, raw_length, reduce)
                 length += len(header) + size
                 if not frames and size <= SMALL_SEGMENT and length <= MAX_BUFFERED:
-                    pieces += header, spill.read(offset, size, wait=wait)
+                    pieces += header, file.read(offset, size, wait=wait)
                 elif frames:
                     frames.append(Frame(map_id, header, entry))
                 else:
                     pieces.append(header)
                     frames.append(Frame(map_id, b"", entry))
-                    first_spill = spill
+                    first_file = file
             except FormatError as error:
                 raise FormatError(f"{map_id}: {error}") from None
         settings = self._settings
         keep = (settings.keep_alive or query.keep_alive) and request.allows_keep_alive and not self.draining
         reply_hash = job.signer.sign(request.url_hash)
         pieces[0] = success_head(reply_hash, length, settings.keep_alive_timeout if keep else 0)
-        return Response(200, query, b"".join(pieces), frames, first_spill, keep)
+        return Response(200, query, b"".join(pieces), frames, first_file, keep)
 
-    def reopen(self, query: Query, frame: Frame, *, wait: bool) -> Spill:
+    def reopen(self, query: Query, frame: Frame, *, wait: bool) -> DataFile:
         """The file for a frame whose length the client has been promised, checked afresh."""
         job = self._jobs.job(query.job, wait=wait)
         if job is None:
             raise FormatError("the job was unregistered")
-        spill = job.spill(frame.map_id, wait=wait)
-        if find_entry(spill.index, query.reduce, spill.size) != frame.entry:
+        index, file = job.spill(frame.map_id, wait=wait)
+        if find_entry(index, query.reduce, file.size) != frame.entry:
             raise FormatError(f"{frame.map_id} changed after its length was sent")
-        return spill
+        return file
 
 
 def _unreadable(error: OSError, query: Query) -> Response:

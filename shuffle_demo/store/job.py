@@ -10,16 +10,19 @@ from shuffle_demo.formats.index import check_index, check_index_size
 from shuffle_demo.formats.layout import DATA_NAME, INDEX_NAME, job_directory, map_directory
 from shuffle_demo.formats.writable import FormatError
 from shuffle_demo.protocol.signing import Signer
+from shuffle_demo.store.data_file import DataFile
 from shuffle_demo.store.directory import HeldDirectory
 from shuffle_demo.store.reading import read_at
 from shuffle_demo.store.registration import Registration
-from shuffle_demo.store.spill import Spill
 
 # Trouble that passes: the client should ask again. EAGAIN is also what a lease on the file gives.
 TRY_AGAIN = frozenset({errno.EAGAIN, errno.EMFILE, errno.ENFILE, errno.ENOMEM, errno.ENOBUFS})
 
 _ABSENT = (errno.ENOENT, errno.ENOTDIR)
 _MAX_INLINE_INDEX = 256 << 10  # a larger one takes the event loop too long to check
+
+
+Spill = tuple[bytes | bytearray, DataFile]  # apart, so that a slow transfer does not keep a large index alive
 
 
 @dataclass
@@ -54,12 +57,12 @@ class Job:
     def spill(self, map_id: str, *, wait: bool) -> Spill:
         spill = self._spills.get(map_id)
         if spill:
-            if spill.is_unchanged():
+            if spill[1].is_unchanged():
                 return spill
             self._spills.pop(map_id, None)
         folder = map_directory(map_id)
         index = self._read_index(f"{folder}/{INDEX_NAME}", wait)
-        spill = Spill(index, *self._open(f"{folder}/{DATA_NAME}", wait))
+        spill = index, DataFile(*self._open(f"{folder}/{DATA_NAME}", wait))
         room = self._room
         if room.descriptors > 0 and room.index_bytes >= len(index):
             room.descriptors -= 1

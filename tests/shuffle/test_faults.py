@@ -15,6 +15,7 @@ import psutil
 import pytest
 
 from shuffle_demo import FetchError, ShuffleClient
+from shuffle_demo.formats.index import MAX_PARTITIONS, encode_index
 from tests.guard.kernels import degrade
 from tests.shuffle.sites import KEEP, LARGE, MAP, MIB, let_caches_expire, maps, read_to_end, stalled_reader
 from tests.support.processes import wait_until
@@ -120,6 +121,17 @@ def test_many_slow_readers_of_many_maps_hold_little(site):
         wait_until(lambda: server.descriptors() <= descriptors + 2 * 50, "each reader holds two descriptors")
         assert memory(server) < before + 15 * MIB
         assert server.get(maps(999)).status == 200
+
+
+def test_slow_readers_do_not_keep_large_indexes_in_memory(site):
+    data = site.spill(size=LARGE)
+    size = data.stat().st_size
+    data.with_name("file.out.index").write_bytes(encode_index([(0, size - 4, size)] * MAX_PARTITIONS))
+    with site.faulty_server({"mapreduce.reduce.shuffle.indexcache.mb": 0}) as server, ExitStack() as stack:
+        before = memory(server)
+        for _ in range(40):
+            stack.enter_context(stalled_reader(server, server.request([MAP])))
+        assert memory(server) < before + 100 * MIB  # the forty indexes have 240 MB
 
 
 def test_a_client_that_sends_and_never_reads_is_pushed_back(site):

@@ -96,6 +96,18 @@ def test_metrics_add_up_over_workers(site):
         assert server.metrics()["shuffle_request_duration_seconds_sum"] > 0
 
 
+def test_a_refusal_in_mid_body_is_counted(site):
+    site.register()
+    site.spill(0, LARGE)
+    data = site.spill(1)
+    with site.serve(arguments=[METRICS]) as server:
+        with stalled_reader(server, server.request(maps(0, 1))) as connection:
+            data.symlink_to(data.rename(data.with_name("moved")))
+            read_to_end(connection)
+        expected = {'shuffle_refusals_total{reason="SYMLINK"}': 1, "shuffle_responses_cut_short_total": 1}
+        assert expected.items() <= server.metrics().items()
+
+
 def test_health_follows_the_disks(site):
     with site.serve({"secureio.shuffle.metrics.port": 0}) as server:
         status, body = ask(server, "/health")

@@ -1,4 +1,4 @@
-"""One map's output: a checked index, and a checked descriptor that closes when its last user lets go."""
+"""A map's file.out: a checked descriptor, which closes when its last user lets go."""
 
 import os
 from time import monotonic
@@ -9,12 +9,11 @@ from shuffle_demo.store.reading import bring_into_memory, is_in_memory, read_at
 _STAY_SECONDS = 1
 
 
-class Spill:
-    __slots__ = ("_changed", "_opened", "_prepared", "_read", "fd", "index", "size")
+class DataFile:
+    __slots__ = ("_changed", "_opened", "_prepared", "_read", "fd", "size")
 
-    def __init__(self, index: bytes | bytearray, fd: int, status: os.stat_result) -> None:
+    def __init__(self, fd: int, status: os.stat_result) -> None:
         self.fd = fd
-        self.index = index
         self.size = status.st_size
         self._changed = status.st_ctime_ns
         self._opened = monotonic()
