@@ -10,7 +10,16 @@ from secureio.guard.names import is_component
 from secureio.node import executor_cfg
 from secureio.node.credentials import Credential
 from secureio.node.executor_cfg import ALLOWED, BANNED, GROUP, MIN_USER_ID, ExecutorRules
-from secureio.node.identity import Group, Identity, find_account, group_name, is_id, is_name, is_number
+from secureio.node.identity import (
+    Group,
+    Identity,
+    find_account,
+    find_group,
+    group_name,
+    is_id,
+    is_name,
+    is_number,
+)
 from secureio.node.settings import origin
 
 _EXECUTOR = "yarn.nodemanager.linux-container-executor"
@@ -43,8 +52,7 @@ class RunAs(NamedTuple):
 def run_as(config: Config, submitter: str, *, credential: Credential | None = None) -> RunAs:
     """The account that `submitter`'s jobs run as. A verified credential stands for the submitter's own."""
     check_component("submitter", submitter)
-    if not _is_secure(config):
-        _check_pattern(config, submitter)
+    _check_pattern(config, submitter)
     if credential and credential.user != submitter:
         raise RunAsError(f"the credential is for {credential.user!r}, not {submitter!r}")
     return _choose(config, submitter, credential)
@@ -61,9 +69,11 @@ def _choose(config: Config, submitter: str, credential: Credential | None) -> Ru
     if credential and unified is None:
         name, account = submitter, credential.identity
     else:
+        if unified is None:
+            _refuse_borrowed_ids(submitter)
         name, account = _resolve(unified or submitter, submitter, rule)
     rules = executor_cfg.load(config)
-    executor_gid, group_origin = _executor_group(config, rules)
+    executor_gid, group_origin = executor_group(config, rules)
     if problem := _problem(name, account, rules, executor_gid, group_origin):
         raise RunAsError(f"jobs cannot run as {name!r}, chosen by {rule}: {problem}")
     if credential:
@@ -96,18 +106,36 @@ def _mode_key(config: Config, name: str) -> str:
 
 
 def _check_pattern(config: Config, submitter: str) -> None:
-    pattern = config.get_text(_PATTERN)
+    pattern = submitter_pattern(config)
+    if pattern and not pattern.fullmatch(submitter):
+        rule = origin(config, _PATTERN)
+        raise RunAsError(f"the submitter {submitter!r} does not match {rule}: {pattern.pattern}")
+
+
+def submitter_pattern(config: Config) -> re.Pattern[str] | None:
+    """None with Kerberos, which has no such rule."""
+    if _is_secure(config):
+        return None
+    text = config.get_text(_PATTERN)
     try:
-        matches = re.fullmatch(pattern, submitter, re.ASCII)
+        return re.compile(text, re.ASCII)
     except (re.error, ValueError, OverflowError) as error:
         raise config.invalid(_PATTERN, f"Python cannot read that regular expression: {error}") from None
-    if not matches:
-        raise RunAsError(f"the submitter {submitter!r} does not match {origin(config, _PATTERN)}: {pattern}")
 
 
 def _id_pair(user: str) -> tuple[int, int] | None:
     match = re.fullmatch(r"([0-9]{1,20}):([0-9]{1,20})", user)
     return (int(match[1]), int(match[2])) if match else None
+
+
+def _refuse_borrowed_ids(submitter: str) -> None:
+    """A site may give `local-user` any ids, but a name such as `5000:42` must not join the group `shadow`."""
+    pair = _id_pair(submitter)
+    if pair and all(map(is_id, pair)) and (find_account(str(pair[0])) or find_group(pair[1])):
+        raise RunAsError(
+            f"the submitter {submitter!r} is written UID:GID, so it may name no account or group of this "
+            "node (a built-in rule)"
+        )
 
 
 def _resolve(user: str, submitter: str, rule: str) -> tuple[str, Identity]:
@@ -133,7 +161,7 @@ def _from_ids(uid: int, gid: int, submitter: str) -> tuple[str, Identity]:
     return f"{uid}:{gid}", Identity(submitter if usable else STAND_IN_NAME, uid, gid, groups=groups).checked()
 
 
-def _executor_group(config: Config, rules: ExecutorRules) -> tuple[int, str]:
+def executor_group(config: Config, rules: ExecutorRules) -> tuple[int, str]:
     """Hadoop wants the group in yarn-site.xml and in container-executor.cfg. Either will do here."""
     places = {origin(config, GROUP): config.get_text(GROUP), rules.origin(GROUP): rules.group}
     gids = {_gid(name, place): place for place, name in places.items() if name}

@@ -80,10 +80,15 @@ class Identity(NamedTuple):
 
 
 def group_name(gid: int) -> str:
+    entry = find_group(gid)
+    return entry.gr_name if entry else f"gid-{gid}"
+
+
+def find_group(gid: int) -> grp.struct_group | None:
     try:
-        return grp.getgrgid(gid).gr_name
+        return grp.getgrgid(gid)
     except KeyError:
-        return f"gid-{gid}"
+        return None
 
 
 def find_account(user: str) -> pwd.struct_passwd | None:

@@ -191,3 +191,15 @@ def test_aliases_and_yarn_on_a_real_passwd_file(node, host):
     as_documented = "allowed.system.users=yarn\nbanned.users=mapred,hdfs,bin"
     assert "is in group 41200" in verdict("yarn", as_documented)
     assert verdict("980:980", as_documented).startswith("yarn uid=980 gid=980 groups=980,")
+
+
+@pytest.mark.parametrize("submitter", ["5000:1", "65534:5000"])
+def test_a_submitters_name_cannot_pick_an_account_or_group_of_the_node(configure, submitter):
+    with pytest.raises(RunAsError, match="no account or group of this node"):
+        run_as(configure(KERBEROS | {f"{EXECUTOR}.secure-mode.limit-users": "false"}), submitter)
+    assert run_as(configure({LOCAL_USER: submitter}), "alice").unified
+
+
+def test_a_submitter_may_be_ids_that_the_node_does_not_know(configure):
+    account = run_as(configure(KERBEROS | {f"{EXECUTOR}.secure-mode.limit-users": "false"}), "5000:5001")
+    assert (account.uid, account.gid, account.unified) == (5000, 5001, False)
