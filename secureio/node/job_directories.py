@@ -25,8 +25,10 @@ def directory_name(job: str) -> str:
     return name
 
 
-def open_local_dir(path: str, *, create: bool) -> Root:
-    return open_directory(path, Policy(owner=ANY), create=create, trusted=False)
+def open_local_dir(config: Config, path: str, *, create: bool) -> Root:
+    """A site's directory may be its daemon's. The default one, in /tmp, any user could have made first."""
+    is_open_to_claim = config.source(settings.LOCAL_DIRS) is None and path.startswith("/tmp/")
+    return open_directory(path, Policy(owner=ANY), create=create, trusted=is_open_to_claim)
 
 
 def make_job_directory(local_dir: Root, account: RunAs, job: str) -> Root:
@@ -69,7 +71,7 @@ def remove_job(config: Config, job: str) -> tuple[list[str], list[OSError]]:
         for path in settings.local_dirs(config):
             try:
                 with (
-                    open_local_dir(path, create=False) as local,
+                    open_local_dir(config, path, create=False) as local,
                     local.subroot(USER_CACHE, dir_owner=0) as cache,
                 ):
                     _remove_from(cache, name, removed, failures)

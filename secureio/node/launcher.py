@@ -60,7 +60,8 @@ def launch(config: Config, job: Job) -> int:
         spool = held.enter_context(Spool(config))
         held.enter_context(spool.job_lock(name, exclusive=False))
         disks = [
-            held.enter_context(open_local_dir(path, create=True)) for path in settings.local_dirs(config)
+            held.enter_context(open_local_dir(config, path, create=True))
+            for path in settings.local_dirs(config)
         ]
         view = held.enter_context(open_view(config, disks, spool.root, can_cover=own_mounts))
         directories = held.enter_context(contextlib.ExitStack())

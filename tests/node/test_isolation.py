@@ -10,7 +10,7 @@ import pytest
 
 from tests.node.support import JOB_PYTHON, UNIFIED, expect, job_pids
 from tests.node.syscalls import NUMBERS, lacking
-from tests.support.processes import in_child, libc
+from tests.support.processes import ALICE, in_child, libc
 
 pytestmark = pytest.mark.root
 
@@ -144,6 +144,44 @@ def test_a_readable_path_above_the_disks_shows_no_other_job(node, host):
     assert len(host.sh(f"find {node.base} -name secret").split()) == 3
     found = node.output(f"find {node.base} -type f -o -name bob -o -name job2").split()
     assert found == [str(node.conf / "secureio.toml")]
+
+
+def test_a_job_cannot_move_a_disk_out_from_under_its_cover(node):
+    scratch = node.base / "scratch"
+    (scratch / "yarn").mkdir(parents=True)
+    node.set({WRITABLE: scratch, "yarn.nodemanager.local-dirs": scratch / "yarn/local"})
+    move = f"mv {scratch}/yarn {scratch}/moved || mv {scratch}/yarn/local {scratch}/moved || echo stays"
+    scratch.chmod(0o1777)
+    assert node.output(move) == "stays\n"
+    scratch.chmod(0o777)
+    result = node.run(move)
+    assert (result.returncode, os.listdir(scratch)) == (2, ["yarn"])
+    assert f"a job could move {scratch}/yarn/local" in result.stderr
+
+
+def test_nor_swap_a_path_that_other_jobs_only_read(node):
+    scratch = node.base / "scratch"
+    (scratch / "tools/bin").mkdir(parents=True)
+    scratch.chmod(0o777)
+    node.set({WRITABLE: scratch, READABLE: scratch / "tools/bin"})
+    result = node.run(f"mv {scratch}/tools {scratch}/old")
+    assert (result.returncode, os.listdir(scratch)) == (2, ["tools"])
+
+
+def test_a_user_cannot_claim_the_default_local_directory(node):
+    del node.settings["yarn.nodemanager.local-dirs"]
+    node.set({"hadoop.tmp.dir": node.base / "hadoop-root"})
+    node.output("true")
+    os.chown(node.base / "hadoop-root", ALICE, ALICE)
+    result = node.run("echo started")
+    assert (result.returncode, result.stdout) == (1, "")
+    assert f"{node.base}/hadoop-root belongs to" in result.stderr
+
+
+@pytest.mark.parametrize("size", ["0", "0m", "lots", "101%", "16777216t", "17592186044416m"])
+def test_a_size_that_tmpfs_would_take_for_no_limit_is_refused(node, size):
+    node.set({"secureio.node.tmp-size": size})
+    assert node.run("true").returncode == 2
 
 
 @pytest.mark.parametrize("key", [READABLE, WRITABLE])

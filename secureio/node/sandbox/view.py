@@ -8,7 +8,7 @@ import sys
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
-from secureio import ANY, Policy, Root
+from secureio import ANY, Policy, Refused, Root
 from secureio.config.config import Config
 from secureio.node import settings
 from secureio.node.job_directories import USER_CACHE
@@ -43,10 +43,7 @@ def held_place(spelled: str, descriptor: int, *, writable: bool) -> Place:
 @contextlib.contextmanager
 def open_view(config: Config, local_dirs: Sequence[Root], spool: Root, *, can_cover: bool) -> Iterator[View]:
     """All but the job's own directories. `can_cover`: there is a mount namespace."""
-    tmp_size = config.get_text(TMP_SIZE).lower()
-    if not re.fullmatch(r"[1-9][0-9]{0,14}[kmgt]|[1-9][0-9]?%|100%", tmp_size):
-        raise config.invalid(TMP_SIZE, "must be a size such as 512m or 4g, or a share of memory such as 25%")
-    table = mounts()
+    size, table = tmp_size(config), mounts()
     disks = [held_place(root.path, root.fileno(), writable=False).path for root in local_dirs]
     records = held_place(spool.path, spool.fileno(), writable=False).path
     guarded = {alias for path in (*disks, records) for alias in aliases(path, table)}
@@ -56,16 +53,41 @@ def open_view(config: Config, local_dirs: Sequence[Root], spool: Root, *, can_co
         places = _system_places(opened)
         for key in (READABLE, WRITABLE):
             for path in settings.paths(config, key):
-                places.append(_site_place(config, key, path, opened))
-                if any(is_within(places[-1].path, path) for path in secret) or places[-1].path in guarded:
+                place = site_place(config, key, path, opened)
+                if any(is_within(place.path, path) for path in secret) or place.path in guarded:
                     raise config.invalid(key, f"{path} would show other jobs' directories or the spool")
+                places.append(place)
+        for place in filter(lambda place: place.writable, places):
+            _refuse_movable(config, place, guarded | {other.path for other in places})
         hidden = sorted(path for path in guarded if any(is_within(path, place.path) for place in places))
         if hidden and not can_cover:
             raise PermissionError(
                 f"cannot confine the job: {hidden[0]} lies inside a path that jobs may read, "
                 "and only the mount-namespace layer could hide it"
             )
-        yield View(tuple(places), tuple(hidden), tmp_size)
+        yield View(tuple(places), tuple(hidden), size)
+
+
+def tmp_size(config: Config) -> str:
+    size = config.get_text(TMP_SIZE).lower()
+    # The kernel wraps a size of 2**64 bytes round to 0, which means no limit.
+    if not re.fullmatch(r"[1-9][0-9]{0,11}[km]|[1-9][0-9]{0,5}[gt]|[1-9][0-9]?%|100%", size):
+        raise config.invalid(TMP_SIZE, "must be a size such as 512m or 4g, or a share of memory such as 25%")
+    return size
+
+
+def _refuse_movable(config: Config, place: Place, mount_points: set[str]) -> None:
+    """Mounts go by path. By renaming a directory above one, a job would choose what the next job sees."""
+    for path in sorted(mount_points):
+        above = os.path.dirname(path)
+        if above == place.path or not is_within(above, place.path):
+            continue
+        try:
+            Root(above, Policy(owner=ANY), ancestor_owners=0).close()
+        except FileNotFoundError:  # an alias that another mount hides
+            continue
+        except Refused as error:
+            raise config.invalid(WRITABLE, f"a job could move {path}: {error}") from None
 
 
 def _system_places(opened: contextlib.ExitStack) -> list[Place]:
@@ -90,11 +112,11 @@ def _anyone_can_reach(path: str) -> bool:
     return is_open and (path == "/" or _anyone_can_reach(os.path.dirname(path)))
 
 
-def _site_place(config: Config, key: str, path: str, opened: contextlib.ExitStack) -> Place:
+def site_place(config: Config, key: str, path: str, opened: contextlib.ExitStack) -> Place:
     try:
         place = _open(path, opened, writable=key == WRITABLE)
     except OSError as error:
-        raise config.invalid(key, f"{path} cannot be used: {error}") from None
+        raise config.invalid(key, f"{path} cannot be used: {error}") from error
     if place.path in _RESERVED or is_within(place.path, "/proc"):
         raise config.invalid(key, f"each job has its own {place.path}; name what you need below it")
     return place
