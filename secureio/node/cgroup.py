@@ -69,19 +69,21 @@ def is_frozen(path: str) -> bool:
         return b"frozen 1" in file.read()
 
 
-def destroy(path: str) -> None:
+def destroy(path: str, timeout: float = REMOVAL_TIMEOUT) -> None:
     """Kills what is left in the cgroup, frozen or not, and removes it."""
-    deadline = time.monotonic() + REMOVAL_TIMEOUT
+    deadline = time.monotonic() + timeout
     while True:
         try:
             os.rmdir(path)
         except FileNotFoundError:
             return
         except OSError as error:
-            if error.errno != errno.EBUSY or time.monotonic() > deadline:
+            if error.errno != errno.EBUSY:
                 raise
             with contextlib.suppress(FileNotFoundError):
                 _kill(path)
+            if time.monotonic() > deadline:
+                raise
             time.sleep(0.005)
         else:
             return

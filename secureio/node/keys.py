@@ -3,10 +3,10 @@
 import os
 import re
 
-import secureio
 from secureio import Policy, Root
 from secureio.config.errors import ConfigError
 from secureio.guard.errors import MissingExtra
+from secureio.guard.paths import open_with_policy
 
 try:
     from cryptography.exceptions import UnsupportedAlgorithm
@@ -61,9 +61,9 @@ def read_public_keys(path: str) -> list[Ed25519PublicKey]:
 
 def _read(path: str, *, max_mode: int) -> bytes:
     owners = (0, os.geteuid())
-    with secureio.open(
-        path, "rb", owner=owners, max_mode=max_mode, link_owners=owners, ancestor_owners=owners
-    ) as file:
+    # The name is the owners' alone, and a link that a user makes elsewhere must not stop every launch.
+    policy = Policy(owner=owners, max_mode=max_mode, hardlinks=True)
+    with open_with_policy(path, "rb", policy, link_owners=owners, ancestor_owners=owners) as file:
         data: bytes = file.read(MAX_BYTES)
         return data
 

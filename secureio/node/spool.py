@@ -9,6 +9,7 @@ import fcntl
 import logging
 import os
 import re
+import time
 import zlib
 from collections.abc import Iterator
 from typing import IO, Any
@@ -24,16 +25,21 @@ _log = logging.getLogger("secureio")
 _SUFFIX = ".json"
 _RECORD_NAME = re.compile(r"[0-9a-f]{8}-.*\.json")  # the start of the boot id comes first
 _DRAFT = "record.new"
+# Seconds that one reading waits for the cgroups of dead launchers to empty. A process that is stuck in the
+# kernel keeps its cgroup for as long as it likes, and every launch and the governor wait for the lock.
+_SWEEP, _LOCKED_SWEEP = 1.0, 0.05
 
 
 class Spool:
     """For one thread. Unless `create`, a directory that does not exist is a FileNotFoundError."""
 
     def __init__(self, config: Config, *, create: bool = True) -> None:
-        policy = Policy(owner=(0, os.geteuid()), max_mode=0o644)
+        # No one else can put a name here, and a link that a user makes elsewhere must not stop the node.
+        policy = Policy(owner=(0, os.geteuid()), max_mode=0o644, hardlinks=True)
         self.path = settings.spool_dir(config)
         self.root: Root = open_directory(self.path, policy, create=create, trusted=True)
         self._locked = False
+        self._reported: set[str] = set()
 
     def __enter__(self) -> "Spool":
         return self
@@ -43,7 +49,10 @@ class Spool:
 
     def open_lock_file(self, name: str) -> IO[Any]:
         """A file that other users cannot open, and so cannot hold a lock on."""
-        return self.root.open(name, "a+b", 0, permissions=0o600)
+        file = self.root.open(name, "a+b", 0, permissions=0o600)
+        if os.fstat(file.fileno()).st_mode & 0o077:
+            os.fchmod(file.fileno(), 0o600)
+        return file
 
     @contextlib.contextmanager
     def lock(self) -> Iterator[None]:
@@ -67,18 +76,21 @@ class Spool:
             fcntl.lockf(file, kind, 1, zlib.crc32(os.fsencode(name)))  # a byte for each job
             yield
 
-    def records(self) -> list[Record]:
+    def records(self, *, skip_unreadable: bool = False) -> list[Record]:
         """The live records, oldest first."""
+        deadline = time.monotonic() + (_LOCKED_SWEEP if self._locked else _SWEEP)
         names = [entry.name for entry in self.root.scandir() if _RECORD_NAME.fullmatch(entry.name)]
         live = []
         for name in names:
             if not name.startswith(boot_id()[:8]):  # not even read: a crash may have cut it short
-                self._clear(name, None)
-            elif record := self.get(name.removesuffix(_SUFFIX)):
-                if record.launcher.is_alive():
+                self._clear(name, None, 0)
+                continue
+            with contextlib.suppress(*((ValueError, OSError) if skip_unreadable else ())):
+                record = self.get(name.removesuffix(_SUFFIX))
+                if record and record.launcher.is_alive():
                     live.append(record)
-                else:
-                    self._clear(name, record.cgroup)
+                elif record:
+                    self._clear(name, record.cgroup, deadline - time.monotonic())
         return sorted(live, key=lambda record: (record.submitted, record.id))
 
     def get(self, record_id: str) -> Record | None:
@@ -105,18 +117,20 @@ class Spool:
 
     def remove(self, record: Record) -> None:
         """Ends what is left of the command, and forgets it."""
-        self._clear(record.id + _SUFFIX, record.cgroup)
+        self._clear(record.id + _SUFFIX, record.cgroup, cgroup.REMOVAL_TIMEOUT)
 
-    def _clear(self, name: str, cgroup_path: str | None) -> None:
+    def _clear(self, name: str, cgroup_path: str | None, timeout: float) -> None:
         if os.geteuid() not in (0, self.root.stat().st_uid):
             return
         try:
             if cgroup_path:
-                cgroup.destroy(cgroup_path)
+                cgroup.destroy(cgroup_path, timeout)
             with self.lock():
                 self.root.unlink(name, missing_ok=True)
         except OSError as error:
-            _log.warning("the record %s/%s stays until a later command clears it: %s", self.path, name, error)
+            if name not in self._reported:
+                self._reported.add(name)
+                _log.warning("%s/%s stays until a later command clears it: %s", self.path, name, error)
 
 
 def live_records(config: Config) -> list[Record]:

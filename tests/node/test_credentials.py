@@ -47,6 +47,12 @@ def controller(tmp_path_factory):
     return Controller(tmp_path_factory.mktemp("keys"))
 
 
+def test_a_hard_link_to_a_key_stops_no_launch(tmp_path):
+    controller = Controller(tmp_path)
+    os.link(controller.public, tmp_path / "link")
+    assert controller.verify(controller.token).user == "alice"
+
+
 def base64url(data):
     return base64.urlsafe_b64encode(data).rstrip(b"=").decode()
 

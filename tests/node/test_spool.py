@@ -3,12 +3,14 @@ import json
 import os
 import subprocess
 from pathlib import Path
+from types import SimpleNamespace
 
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
 from secureio import Refused
+from secureio.node import cgroup
 from secureio.node.mountinfo import Mount, aliases
 from secureio.node.process import Process
 from secureio.node.record import Record, Request, State
@@ -119,6 +121,38 @@ def test_other_users_read_but_cannot_lock_or_clear(node, spool):
     assert len(node.records()) == 2
     with pytest.raises(PermissionError):
         in_child((node.spool / "records.lock").read_bytes, uid=ALICE)
+
+
+def test_a_lock_file_that_was_opened_to_all_is_closed_again(node, spool):
+    record = spool.save(new_record())
+    (node.spool / "records.lock").chmod(0o644)  # as `chmod -R a+r` does
+    spool.save(record)
+    assert (node.spool / "records.lock").stat().st_mode & 0o777 == 0o600
+
+
+def test_a_hard_link_to_a_spool_file_stops_nothing(node, spool):
+    record = spool.save(new_record())
+    for path in list(node.spool.iterdir()):  # any user can, where fs.protected_hardlinks is 0
+        os.link(path, node.base / path.name)
+    assert spool.records() == [record]
+    assert spool.update(record, priority=1).priority == 1
+
+
+@pytest.mark.root
+def test_a_cgroup_that_will_not_empty_does_not_hold_the_lock(node, spool, monkeypatch, caplog):
+    naps = []
+    monkeypatch.setattr(cgroup, "time", SimpleNamespace(sleep=naps.append, monotonic=lambda: sum(naps)))
+    path = Path(cgroup.own_cgroup(), node.base.name)
+    (path / "stuck").mkdir(parents=True)  # busy, as with a process that is stuck in the kernel
+    try:
+        in_child(lambda: spool.save(new_record()._replace(cgroup=str(path))))
+        with spool.lock():
+            assert spool.records() == spool.records() == []
+    finally:
+        (path / "stuck").rmdir()
+    assert sum(naps) < 0.5
+    assert (len(node.records()), caplog.text.count("stays until")) == (1, 1)
+    assert (spool.records(), node.records(), path.exists()) == ([], [], False)
 
 
 def test_aliases_of_a_directory():
