@@ -5,6 +5,8 @@ import signal
 
 import pytest
 
+from secureio.node.record import Request
+from secureio.node.spool import Spool
 from tests.load.support import CLOSED, OPEN, STOPPING, TICKING
 from tests.node.support import PrivateHost, expect, finish
 from tests.support.processes import ALICE, wait_until
@@ -22,7 +24,7 @@ def suspend_second_job(node):
     return governor, first, second
 
 
-@pytest.mark.parametrize("signum", [signal.SIGTERM, signal.SIGINT])
+@pytest.mark.parametrize("signum", [signal.SIGTERM, signal.SIGINT, signal.SIGUSR1])
 def test_a_governor_that_is_stopped_thaws_its_jobs(node, signum):
     governor, *_ = suspend_second_job(node)
     assert "is below loadStop 1073741824M" in node.jobs()[1]["reason"]
@@ -40,8 +42,27 @@ def test_one_that_fails_thaws_them_too(node):
     (node.base / "scratch").rmdir()
     node.limit(mem=STOPPING, tmp=1)
     assert governor.wait(60) == 1
-    assert "scratch" in node.log.read_text().splitlines()[-1]
+    assert f"secureio.load.tmp-dir, {node.base}/scratch" in node.log.read_text().splitlines()[-1]
     node.wait_for_ticks("second")
+
+
+def test_a_record_that_cannot_be_read_leaves_no_other_job_frozen(node):
+    governor, *_ = suspend_second_job(node)
+    newer = node.spool / f"{node.records()[0].name[:8]}-newer.json"
+    newer.write_text('{"version": 2}')
+    assert governor.wait(60) == 2
+    newer.unlink()
+    node.wait_for_ticks("second")
+
+
+def test_a_kill_that_the_last_governor_only_wrote_down_is_carried_out(node):
+    governor, _, second = suspend_second_job(node)
+    governor.kill()
+    governor.wait()
+    with Spool(node.config) as spool:
+        spool.update(spool.records()[1], request=Request.KILL)
+    node.governor()
+    assert second.wait(20) == 128 + signal.SIGKILL
 
 
 def test_only_one_runs_and_the_next_picks_up_after_one_that_was_killed(node):

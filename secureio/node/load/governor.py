@@ -31,8 +31,8 @@ class Governor:
         self._status: Status | None = None
 
     def run(self) -> None:
-        """Checks until it is told to stop. However it ends, short of SIGKILL, it thaws every job."""
-        stopping = {signal.SIGTERM, signal.SIGINT, signal.SIGQUIT}
+        """Checks until it is told to stop. Then, or if it fails, it thaws every job."""
+        stopping = {signal.SIGTERM, signal.SIGINT, signal.SIGQUIT, signal.SIGUSR1, signal.SIGUSR2}
         if signal.getsignal(signal.SIGHUP) is not signal.SIG_IGN:
             stopping.add(signal.SIGHUP)
         signal.pthread_sigmask(signal.SIG_BLOCK, stopping)  # taken only between checks
@@ -52,8 +52,10 @@ class Governor:
         readings = self._measure(limits.indices)
         with self._spool.lock():
             records = self._spool.records()
-            for record in filter(is_governed, records):
-                if record.state is State.SSUSP:  # again: a signal can miss, and a governor can die halfway
+            for record in records:  # again: a signal can miss, and a governor can die halfway
+                if record.request:
+                    record.launcher.send(control.WAKE_SIGNAL)
+                elif record.state is State.SSUSP:
                     control.suspend(self._spool, record, record.reason)
             actions = decide(readings, limits, jobs_of(records, time.time()), self._settings.rules)
             reports = [self._carry_out(action, records) for action in actions]
@@ -111,7 +113,8 @@ class Governor:
 
     def _thaw_all(self) -> None:
         with self._spool.lock():
-            frozen = [one for one in self._spool.records() if one.state is State.SSUSP and is_governed(one)]
+            records = self._spool.records(skip_unreadable=True)  # one of those may be why we are stopping
+            frozen = [one for one in records if one.state is State.SSUSP and is_governed(one)]
             for record in frozen:
                 try:
                     control.resume(self._spool, record)

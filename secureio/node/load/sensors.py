@@ -8,6 +8,7 @@ import time
 from collections.abc import Callable, Collection, Iterable
 from typing import NamedTuple
 
+from secureio.config.catalog.load import TMP_DIR
 from secureio.guard.errors import MissingExtra
 
 try:
@@ -42,7 +43,7 @@ class Sensors:
             "r15m": lambda: psutil.getloadavg()[2] / self._cpus,
             "ls": lambda: len(psutil.users()),
             "it": _idle_minutes,
-            "tmp": lambda: psutil.disk_usage(tmp_dir).free / _MIB,
+            "tmp": lambda: _free_bytes(tmp_dir) / _MIB,
             "swp": lambda: psutil.swap_memory().free / _MIB,
             "mem": lambda: psutil.virtual_memory().available / _MIB,
         }
@@ -83,6 +84,13 @@ class Sensors:
         first, last = self._history[name][0], self._history[name][-1]
         span = last.base - first.base
         return max(0.0, (last.amount - first.amount) / span) if span > 0 else 0.0
+
+
+def _free_bytes(tmp_dir: str) -> float:
+    try:
+        return psutil.disk_usage(tmp_dir).free
+    except OSError as error:
+        raise OSError(f"cannot measure {TMP_DIR}, {tmp_dir}: {error.strerror}") from error
 
 
 def _others_runnable() -> int:
