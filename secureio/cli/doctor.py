@@ -13,7 +13,8 @@ from secureio.guard.errors import printable
 from secureio.node.doctor.checkup import InForce, examine, settings_in_force
 from secureio.node.doctor.features import Feature, features
 from secureio.node.doctor.finding import Finding, Level
-from secureio.node.settings import local_dirs
+from secureio.node.sandbox.view import WRITABLE
+from secureio.node.settings import LOCAL_DIRS, paths
 
 _AVAILABLE = {True: "yes", False: "no", None: "unknown"}
 
@@ -26,7 +27,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def run(args: argparse.Namespace) -> int:
     logging.getLogger("secureio.config").setLevel(logging.ERROR)  # its warnings are among the findings
     config = load_config(args)
-    settings, offered = list(settings_in_force(config)), features(_local_dirs(config))
+    settings = list(settings_in_force(config))
+    offered = features(_paths(config, LOCAL_DIRS), _paths(config, WRITABLE))
     findings = examine(config, service_user=args.service_user) + _launcher_trust(args)
     if args.json:
         tables: dict[str, Sequence[InForce | Feature | Finding]]
@@ -40,9 +42,9 @@ def run(args: argparse.Namespace) -> int:
     return BAD_USAGE if Level.ERROR in levels else REFUSED if Level.PROBLEM in levels else FINE
 
 
-def _local_dirs(config: Config) -> list[str]:
+def _paths(config: Config, key: str) -> list[str]:
     try:
-        return local_dirs(config)
+        return paths(config, key)
     except ConfigError:  # reported as a finding
         return []
 

@@ -68,7 +68,7 @@ def issue_credential(
 
 def verify_credential(text: str | bytes, config: Config, *, job: str, user: str) -> Credential:
     """The credential in `text`, if the controller signed it for this job, user and node, and it holds."""
-    keys = _public_keys(config)
+    keys = public_keys(config)
     credential = _from_claims(_verified_claims(_token(text), keys, settings.origin(config, KEY_SETTING)))
     node = settings.node_name(config)
     if credential.expires <= time.time():
@@ -106,7 +106,7 @@ def _jwt() -> Any:
     return jwt
 
 
-def _public_keys(config: Config) -> list["Ed25519PublicKey"]:
+def public_keys(config: Config) -> list["Ed25519PublicKey"]:
     from secureio.node.keys import read_public_keys
 
     try:

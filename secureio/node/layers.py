@@ -20,11 +20,15 @@ class MissingLayer(PermissionError):
     """The kernel lacks a layer that the settings do not let a job start without."""
 
 
-def usable_layers(config: Config) -> frozenset[str]:
-    optional = [layer.lower() for layer in config.get_list(OPTIONAL)]
-    if not set(optional) <= set(ALL):
+def optional_layers(config: Config) -> set[str]:
+    optional = {layer.lower() for layer in config.get_list(OPTIONAL)}
+    if not optional <= set(ALL):
         raise config.invalid(OPTIONAL, f"the layers are {', '.join(ALL)}")
-    missing = missing_layers()
+    return optional
+
+
+def usable_layers(config: Config) -> frozenset[str]:
+    optional, missing = optional_layers(config), missing_layers()
     if lacking := [f"{layer} ({why})" for layer, why in missing.items() if layer not in optional]:
         raise MissingLayer(
             f"cannot confine the job: this machine lacks {', '.join(lacking)}; "

@@ -67,6 +67,24 @@ def test_findings(settings, expected):
     assert codes(settings) == expected
 
 
+@pytest.mark.parametrize(
+    ("key", "value"),
+    [
+        ("secureio.node.tmp-size", "huge"),
+        ("secureio.node.optional-layers", "secomp"),
+        ("secureio.node.user-database", "ldap"),
+        ("secureio.node.readable-paths", "/absent"),
+        ("secureio.node.writable-paths", "/proc"),
+        ("secureio.node.credential-key", "/absent"),
+        (f"{EXECUTOR}.group", "no-such-group"),
+        (f"{EXECUTOR}.nonsecure-mode.user-pattern", "("),
+    ],
+)
+def test_a_setting_that_stops_every_launch_is_an_error(key, value):
+    [finding] = examine(Config({LIMIT_USERS: False, key: value}))
+    assert (finding.code, key in finding.message) == ("bad-setting", True)
+
+
 def test_yarn_is_both_banned_and_the_service():
     assert {"unified-user-banned", "unified-user-is-service"} <= set(codes({LOCAL_USER: "yarn"}))
 
@@ -176,3 +194,14 @@ def test_features_follow_the_machine(public_dir):
     assert [offered()[name] for name in ("freezer", "xattrs")] == [True, True]
     assert in_child(lambda: after_hiding_them("0\n")) == [False, False, False, False]
     assert in_child(lambda: after_hiding_them("1\n")) == [False, False, False, True]
+
+
+@pytest.mark.root
+@pytest.mark.parametrize(("option", "available"), [("nosuid", True), ("suid", False)])
+def test_a_disk_that_honours_setuid_is_reported(public_dir, option, available):
+    def on_such_a_disk():
+        private_mounts()
+        subprocess.run(["mount", "-t", "tmpfs", "-o", option, "none", public_dir], check=True)
+        return {feature.name: feature.available for feature in features.features([f"{public_dir}/local"])}
+
+    assert in_child(on_such_a_disk)["nosuid"] is available

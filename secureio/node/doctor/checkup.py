@@ -1,5 +1,6 @@
 """Runs every check. One that fails or cannot be made is reported, and does not hide the others."""
 
+import contextlib
 import functools
 from collections.abc import Callable, Iterator
 from typing import NamedTuple
@@ -9,11 +10,22 @@ from secureio.config.config import Config
 from secureio.config.errors import ConfigError
 from secureio.config.gate import SecureIO
 from secureio.config.values import to_int
-from secureio.node import executor_cfg
+from secureio.guard.errors import MissingExtra
+from secureio.node import accounts, credentials, executor_cfg, layers
 from secureio.node.doctor import conflicts
 from secureio.node.doctor.finding import Finding, Level
 from secureio.node.load.settings import LoadSettings, WatchedHosts
-from secureio.node.settings import local_dirs, spool_dir
+from secureio.node.lookups import service
+from secureio.node.sandbox import view
+from secureio.node.settings import local_dirs, paths, spool_dir
+
+_LAUNCHER_READERS: tuple[Callable[[Config], object], ...] = (
+    accounts.submitter_pattern,
+    lambda config: accounts.executor_group(config, executor_cfg.load(config)),
+    layers.optional_layers,
+    service.always_files,
+    view.tmp_size,
+)
 
 
 class InForce(NamedTuple):
@@ -37,6 +49,9 @@ def examine(config: Config, *, service_user: str | None = None) -> list[Finding]
     checks: list[Callable[[Config], object]] = [
         *(functools.partial(_read_like_its_default, key=key) for key in CATALOG),
         *readers,
+        *_LAUNCHER_READERS,
+        *(functools.partial(_site_paths, key=key) for key in (view.READABLE, view.WRITABLE)),
+        _credential_keys,
         conflicts.owner_check,
         conflicts.unified_account,
         functools.partial(conflicts.service_account, service_user=service_user),
@@ -56,9 +71,7 @@ def examine(config: Config, *, service_user: str | None = None) -> list[Finding]
 
 def _from_error(error: ConfigError) -> Finding:
     if type(error.__cause__) is PermissionError:  # container-executor.cfg is often root's alone
-        return Finding(
-            Level.NOTE, "not-checked", f"{error}, so its rules are not checked", "run this as root"
-        )
+        return Finding(Level.NOTE, "not-checked", f"{error}, so it is not checked", "run this as root")
     return Finding(Level.ERROR, "bad-setting", str(error))
 
 
@@ -69,6 +82,20 @@ def _read_like_its_default(config: Config, key: str) -> None:
         config.get_bool(key)
     elif default.isdigit() and to_int(text) is None:
         config.get_float(key)
+
+
+def _site_paths(config: Config, key: str) -> None:
+    with contextlib.ExitStack() as opened:
+        for path in paths(config, key):
+            view.site_place(config, key, path, opened)
+
+
+def _credential_keys(config: Config) -> Iterator[Finding]:
+    try:
+        if config.get_list(credentials.KEY_SETTING):
+            credentials.public_keys(config)
+    except MissingExtra as error:
+        yield Finding(Level.NOTE, "not-checked", f"{credentials.KEY_SETTING} is not checked", str(error))
 
 
 def _hosts_file(config: Config) -> Iterator[Finding]:

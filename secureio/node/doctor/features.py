@@ -26,11 +26,12 @@ class Feature(NamedTuple):
     detail: str = ""  # why not, and what follows
 
 
-def features(local_dirs: Sequence[str]) -> list[Feature]:
+def features(local_dirs: Sequence[str], writable_paths: Sequence[str] = ()) -> list[Feature]:
     return [
         _openat2(),
         *_layers(),
         xattrs(local_dirs),
+        _nosuid([*local_dirs, *filter(os.path.isdir, writable_paths)]),
         _freezer(),
         _verdict("nss-systemd", userdb_problem(), "jobs get generated passwd and group files"),
         _protected_hardlinks(),
@@ -39,8 +40,7 @@ def features(local_dirs: Sequence[str]) -> list[Feature]:
 
 
 def xattrs(local_dirs: Sequence[str]) -> Feature:
-    for directory in map(Path, local_dirs):
-        nearest = next(path for path in (directory, *directory.parents) if os.path.exists(path))
+    for nearest in map(_nearest, local_dirs):
         try:
             os.getxattr(nearest, labels.ATTRIBUTE)
         except OSError as error:
@@ -52,6 +52,16 @@ def xattrs(local_dirs: Sequence[str]) -> Feature:
 def extra(name: str) -> Feature:
     missing = [module for module in _EXTRAS[name] if importlib.util.find_spec(module) is None]
     return _verdict(f"extra:{name}", missing and f"no {', '.join(missing)}", f"install secureio[{name}]")
+
+
+def _nearest(directory: str) -> Path:
+    return next(path for path in (Path(directory), *Path(directory).parents) if os.path.exists(path))
+
+
+def _nosuid(directories: Sequence[str]) -> Feature:
+    lax = [path for path in directories if not os.statvfs(_nearest(path)).f_flag & os.ST_NOSUID]
+    consequence = "a job can leave a setuid program there, which gives anyone who can log in the job's uid"
+    return _verdict("nosuid", lax and f"not mounted so: {', '.join(lax)}", consequence)
 
 
 def _verdict(name: str, problem: object, consequence: str) -> Feature:

@@ -22,9 +22,13 @@ class Service(Protocol):
 Starter = Callable[[select.epoll, landlock.Ruleset | None], Service]
 
 
+def always_files(config: Config) -> bool:
+    return config.get_choice("secureio.node.user-database", ("auto", "files")) == "files"
+
+
 def choose(config: Config, identity: Identity) -> Starter:
     """Call it before the job's root is entered, where no module can be imported."""
-    forced = config.get_choice("secureio.node.user-database", ("auto", "files")) == "files"
+    forced = always_files(config)
     if forced or not varlink.survives(identity) or files.host_contradicts(identity) or userdb_problem():
         return lambda poller, _: _FileKeeper(identity, poller)
 
