@@ -18,8 +18,7 @@ _MORE = int(socket.MSG_MORE)
 
 def send_with_frames(channel: Channel, services: Services, response: Response) -> Steps[None]:
     assert response.query
-    more = 0 if services.settings.tls else _MORE
-    yield from channel.send(response.start, more)
+    yield from channel.send(response.start, _header_flags(services.settings, response.frames[0]))
     file, response.first_file, response.start = response.first_file, None, b""
     turn_ends = _TURN
     for frame in response.frames:
@@ -34,9 +33,15 @@ def send_with_frames(channel: Channel, services: Services, response: Response) -
             yield from channel.send(frame.header + data)
         else:
             if frame.header:
-                yield from channel.send(frame.header, more)
+                yield from channel.send(frame.header, _header_flags(services.settings, frame))
             yield from _send_large(channel, services, file, offset, offset + size)
         file = None
+
+
+def _header_flags(settings: Settings, frame: Frame) -> int:
+    """A header shares a packet with its segment, unless that is so large that the saving is nothing."""
+    _, _, size = frame.entry
+    return _MORE if 0 < size <= _TURN and not settings.tls else 0
 
 
 def _send_large(channel: Channel, services: Services, file: DataFile, offset: int, end: int) -> Steps[None]:
