@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 from secureio import Root
 from secureio.config.config import Config
-from secureio.node import layers, light_jwt, settings
+from secureio.node import layers, settings
 from secureio.node.accounts import RunAs, run_as
 from secureio.node.command import Command
 from secureio.node.credentials import credential_for_job
@@ -50,8 +50,6 @@ def launch(config: Config, job: Job) -> int:
     _fill_standard_descriptors()
     signal.signal(signal.SIGCHLD, signal.SIG_DFL)  # if our parent ignored it, no status could be collected
     name = directory_name(job.id)
-    if job.credential_file is not None:
-        light_jwt.prepare()
     credential = credential_for_job(config, job.credential_file, job=job.id, user=job.user)
     account = run_as(config, job.user, credential=credential)
     usable = layers.usable_layers(config)
@@ -61,8 +59,10 @@ def launch(config: Config, job: Job) -> int:
     with contextlib.ExitStack() as held:
         spool = held.enter_context(Spool(config))
         held.enter_context(spool.job_lock(name, exclusive=False))
-        paths = settings.local_dirs(config)
-        disks = [held.enter_context(open_local_dir(config, path, create=True)) for path in paths]
+        disks = [
+            held.enter_context(open_local_dir(config, path, create=True))
+            for path in settings.local_dirs(config)
+        ]
         view = held.enter_context(open_view(config, disks, spool.root, can_cover=own_mounts))
         directories = held.enter_context(contextlib.ExitStack())
         lookups = service.choose(config, account.identity)

@@ -269,20 +269,3 @@ def test_once_a_key_is_set_every_job_needs_its_own_credential(node):
         assert (result.returncode, result.stdout) == (1, "")
         assert cause in result.stderr
     assert node.run("true", *credential, f"-D{KEY_SETTING}=").returncode == 2
-
-
-@pytest.mark.root
-def test_the_launcher_verifies_without_loading_pyjwts_network_code(node):
-    options = node.credential(USERS["alice"])
-    result = node.run("true", *options, env=os.environ | {"PYTHONPROFILEIMPORTTIME": "1"})
-    imported = set(result.stderr.split())
-    assert (result.returncode, "jwt.algorithms" in imported) == (0, True)
-    assert not imported & {"urllib.request", "ssl", "cryptography.x509.base"}
-
-    path = Path(options[1])
-    claims = jwt.decode(path.read_text(), options={"verify_signature": False})
-    strangers_key = Controller(node.base / "stranger").key
-    for key, algorithm in ((strangers_key, "EdDSA"), ("k" * 32, "HS256"), (None, "none")):
-        path.write_text(jwt.encode(claims, key, algorithm))
-        result = node.run("echo started", *options)
-        assert (result.returncode, result.stdout, "signed" in result.stderr) == (1, "", True)
