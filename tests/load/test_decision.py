@@ -118,6 +118,11 @@ def test_a_jobs_commands_count_as_one_job_and_pending_or_dying_ones_not_at_all()
     assert jobs_of(records, now=10) == [Job("a", 1, 3, True, 2)]
 
 
+def test_both_spellings_of_an_id_are_one_job():
+    records = [record(name, state=State.RUN, started=1) for name in ("job_1_0002", "application_1_0002")]
+    assert [job.name for job in jobs_of(records, now=10)] == ["job_1_0002"]
+
+
 def cause(own, others, readings=PLENTY, limits=LIMITS):
     wait = must_wait(own, [own, *others], readings, limits, now=100, gap=30)
     return wait and wait.cause.removeprefix("the host is ")

@@ -7,6 +7,7 @@ import enum
 from collections.abc import Sequence
 from typing import NamedTuple
 
+from secureio.node.job_directories import directory_name
 from secureio.node.load.limits import Limits, Readings, Status, describe
 from secureio.node.record import Record, State
 
@@ -72,16 +73,16 @@ def decide(readings: Readings, limits: Limits, jobs: Sequence[Job], rules: Rules
 def jobs_of(records: Sequence[Record], now: float) -> list[Job]:
     commands: dict[str, list[Record]] = {}
     for record in filter(is_governed, records):
-        commands.setdefault(record.job, []).append(record)
+        commands.setdefault(directory_name(record.job), []).append(record)
     return [
         Job(
-            name,
+            group[0].job,
             max(record.priority for record in group),
             min(record.started or 0 for record in group),
             any(record.state is State.RUN for record in group),
             max((now - record.suspended for record in group if record.suspended is not None), default=None),
         )
-        for name, group in commands.items()
+        for group in commands.values()
     ]
 
 

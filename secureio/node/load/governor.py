@@ -10,6 +10,7 @@ from collections.abc import Iterator
 from secureio.config.config import Config
 from secureio.guard.errors import printable
 from secureio.node import control
+from secureio.node.job_directories import directory_name
 from secureio.node.load import bulletin
 from secureio.node.load.decision import Action, Verb, decide, is_governed, jobs_of, slots_used
 from secureio.node.load.limits import Readings, Status, describe
@@ -87,9 +88,8 @@ class Governor:
 
     def _carry_out(self, action: Action, records: list[Record]) -> str:
         state = State.RUN if action.verb is Verb.SUSPEND else State.SSUSP
-        commands = [
-            one for one in records if one.job == action.job and one.state is state and is_governed(one)
-        ]
+        of_job = [one for one in records if directory_name(one.job) == directory_name(action.job)]
+        commands = [one for one in of_job if one.state is state and is_governed(one)]
         for record in commands:
             if action.verb is Verb.SUSPEND:
                 control.suspend(self._spool, record, action.reason)
