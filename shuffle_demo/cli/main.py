@@ -19,7 +19,7 @@ class _OneLine(logging.Formatter):
         return f"shuffle-demo: {printable(record.getMessage())}"
 
 
-def _parser() -> argparse.ArgumentParser:
+def build_parser() -> argparse.ArgumentParser:
     parser = argparse.ArgumentParser(
         prog="shuffle-demo",
         description="A MapReduce shuffle server that reads every spill through secureio. Start with `demo`.",
@@ -47,7 +47,7 @@ def _log_to_stderr() -> None:
 
 def main(argv: Sequence[str] | None = None) -> int:
     _log_to_stderr()
-    args = _parser().parse_args(argv)
+    args = build_parser().parse_args(argv)
     try:
         status: int = args.run(args)
         sys.stdout.flush()

@@ -1,9 +1,11 @@
 """Look-ups through real glibc, inside and outside jobs."""
 
 import json
+import shutil
 import signal
 import socket
 import subprocess
+import sys
 from pathlib import Path
 
 import pytest
@@ -148,13 +150,16 @@ def test_a_user_with_the_most_groups(node, source):
 
 
 def test_with_nscd_on_the_host(node, host, source):
+    program = shutil.which("nscd", path=f"{sys.prefix}/bin:/usr/sbin")
+    if program is None:
+        pytest.skip("needs nscd, which scripts/setup unpacks")
     settings = "enable-cache {0} yes\\nnegative-time-to-live {0} 600\\npersistent {0} no\\nshared {0} yes\\n"
     host.sh(
         f"mkdir /run/nscd; printf '{settings.format('passwd')}{settings.format('group')}' > /etc/nscd.conf"
     )
-    nscd = subprocess.Popen([*host.prefix, "/usr/sbin/nscd", "--foreground"], stderr=subprocess.DEVNULL)
+    nscd = subprocess.Popen([*host.prefix, program, "--foreground"], stderr=subprocess.DEVNULL)
     try:
-        wait_until(lambda: "passwd cache" in host.sh("/usr/sbin/nscd -g", check=False), "nscd answers")
+        wait_until(lambda: "passwd cache" in host.sh(f"{program} -g", check=False), "nscd answers")
         # Its cached miss outlives the account's absence, which shows that it is in use.
         assert host.sh("getent passwd alice", check=False) == ""
         assert (
