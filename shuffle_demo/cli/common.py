@@ -60,6 +60,8 @@ def read_input(name: str, max_size: int) -> bytes:
     """A file that may be a job's own, so root must not follow that job's links."""
     if name == "-":
         data = sys.stdin.buffer.read(max_size + 1)
+    elif name.startswith(("/dev/stdin", "/dev/fd/", "/proc/self/fd/")):
+        raise ValueError(f"cannot read {name}: give - instead, and the bytes on standard input")
     else:
         with secureio.open(name, "rb", owner=ANY, link_owners=[os.geteuid()]) as file:
             data = file.read(max_size + 1)

@@ -24,7 +24,9 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def run(args: argparse.Namespace) -> int:
     common.require_server()
     texts = [read_text(name) for name in args.files] or [BUILT_IN]
-    signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))  # so that it cleans up
+    for ending in (signal.SIGTERM, signal.SIGHUP):
+        if signal.getsignal(ending) is signal.SIG_DFL:
+            signal.signal(ending, lambda number, _: sys.exit(128 + number))  # so that it cleans up
     options = [f"--conf={os.path.abspath(path)}" for path in args.conf]
     options += [f"-D{key}={value}" for key, value in args.D]
     # The machine's own Hadoop configuration has no say in a demo.
@@ -45,8 +47,7 @@ def _count_words(node: Node, texts: list[str]) -> bool:
     verdict = "matches" if agree else "DOES NOT MATCH"
     print(f"  {counts.total():,} words, {len(counts):,} different: {verdict} a direct count")
     if top := sorted(counts.items(), key=lambda item: (-item[1], item[0]))[:5]:
-        line = "  " + ", ".join(f"{printable(word[:30])} {count:,}" for word, count in top)
-        print(line.encode(sys.stdout.encoding, "backslashreplace").decode(sys.stdout.encoding))
+        print("  " + ", ".join(f"{printable(word[:30])} {count:,}" for word, count in top))
     return agree
 
 

@@ -1,6 +1,7 @@
 """Picks the subcommand, and turns every user error into one line and an exit status."""
 
 import argparse
+import io
 import logging
 import os
 import signal
@@ -37,6 +38,15 @@ def build_parser() -> argparse.ArgumentParser:
     return parser
 
 
+def _prepare_streams() -> None:
+    """A closed stream's number would go to the next file or socket, and the log with it."""
+    for name, mode in (("stdin", "r"), ("stdout", "w"), ("stderr", "w")):
+        if getattr(sys, name) is None:
+            setattr(sys, name, open(os.devnull, mode))  # noqa: SIM115
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")  # text that the locale cannot show is no error
+
+
 def _log_to_stderr() -> None:
     handler = logging.StreamHandler()
     handler.setFormatter(_OneLine())
@@ -46,6 +56,7 @@ def _log_to_stderr() -> None:
 
 
 def main(argv: Sequence[str] | None = None) -> int:
+    _prepare_streams()
     _log_to_stderr()
     args = build_parser().parse_args(argv)
     try:

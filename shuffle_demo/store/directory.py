@@ -6,9 +6,15 @@ import os
 from secureio import ANY, Policy, Refused, Root
 
 
-def open_configured(path: str, policy: Policy | None = None) -> Root:
+def open_configured(path: str) -> Root:
     """Trusts root's and the service's own links on the way to `path`, and none below it."""
-    return Root(path, policy or Policy(owner=ANY), link_owners=[os.geteuid()])
+    root = Root(path, Policy(owner=ANY), link_owners=[os.geteuid()])
+    try:
+        os.stat(".", dir_fd=root.fileno())  # a Root opens even where the service may not enter
+    except OSError as error:
+        root.close()
+        raise OSError(error.errno, error.strerror, path) from None
+    return root
 
 
 class HeldDirectory:
@@ -18,6 +24,9 @@ class HeldDirectory:
 
     def _open(self) -> Root:
         return open_configured(self.path)
+
+    def _is_current(self, held: os.stat_result) -> bool:
+        return os.path.samestat(os.stat(f"{self.path}/."), held)
 
     def root(self, *, wait: bool) -> Root:
         """Without `wait`, a directory that was missing at the last look is still missing."""
@@ -35,7 +44,7 @@ class HeldDirectory:
         """Raises OSError while the directory is unusable. A Root that is let go closes with its last user."""
         held = self._root
         try:
-            if not (held and os.path.samestat(os.stat(self.path), os.fstat(held.fileno()))):
+            if not (held and self._is_current(os.fstat(held.fileno()))):
                 self._root = self._open()
         except OSError:
             self._root = None

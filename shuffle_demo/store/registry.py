@@ -17,6 +17,7 @@ from shuffle_demo.store.reading import read_at
 from shuffle_demo.store.registration import MAX_REGISTRATION_SIZE, Registration, decode_registration
 
 _SUFFIX = ".json"
+_LOCK = ".lock"  # not the directory itself, which anyone who may list it could keep locked
 _HALF_WRITTEN = ".secureio-*.tmp"  # what a killed atomic_write can leave, secret and all
 _OTHERS_WRITE = stat.S_IWGRP | stat.S_IWOTH
 
@@ -41,6 +42,10 @@ class Registry(HeldDirectory):
             if status.st_mode & _OTHERS_WRITE:
                 raise PermissionError(f"others can write the state directory {self.path}: chmod it to 700")
             return directory.subroot(".", Policy(owner=status.st_uid, max_mode=0o600))
+
+    def _is_current(self, held: os.stat_result) -> bool:
+        private = held.st_uid == os.geteuid() and not held.st_mode & _OTHERS_WRITE
+        return private and super()._is_current(held)
 
     def get(self, job: str, *, wait: bool = True) -> Registration | None:
         if not is_job_id(job):
@@ -97,14 +102,11 @@ class Registry(HeldDirectory):
     @contextmanager
     def _locked(self) -> Iterator[Root]:
         root = self.root(wait=True)
-        fd = os.open(".", os.O_RDONLY | os.O_DIRECTORY, dir_fd=root.fileno())
-        try:
-            fcntl.flock(fd, fcntl.LOCK_EX)
-            for name in fnmatch.filter(os.listdir(fd), _HALF_WRITTEN):
+        with root.open(_LOCK, "ab", owner=os.fstat(root.fileno()).st_uid) as lock:
+            fcntl.flock(lock, fcntl.LOCK_EX)
+            for name in fnmatch.filter([entry.name for entry in root.scandir()], _HALF_WRITTEN):
                 root.unlink(name)
             yield root
-        finally:
-            os.close(fd)
 
 
 def _same_user(old: Registration, new: Registration) -> bool:
@@ -123,6 +125,8 @@ def _create(path: PurePath) -> None:
     if path.parent == path:
         raise FileNotFoundError(errno.ENOENT, os.strerror(errno.ENOENT), str(path))
     _create(path.parent)
+    if path.name == "..":
+        return
     with open_configured(str(path.parent)) as parent:
         parent.mkdir(path.name, 0o700, exist_ok=True)
         with suppress(PermissionError):  # a parent that may be written but not read

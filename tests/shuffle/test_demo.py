@@ -1,12 +1,13 @@
 import os
 import re
+import signal
 import subprocess
 
 import pytest
 
 from shuffle_demo.demo.texts import read_text
 from shuffle_demo.demo.wordcount import words
-from tests.support.processes import ALICE
+from tests.support.processes import ALICE, wait_until
 from tests.support.shuffle import shuffle_demo
 
 TABLE = [
@@ -38,6 +39,25 @@ def test_the_demo(site, uid):
     assert (done.returncode, done.stderr) == (0, "")
     assert "matches a direct count" in done.stdout
     assert table(done.stdout) == TABLE
+
+
+@pytest.mark.parametrize("number", [signal.SIGTERM, signal.SIGHUP])
+def test_it_cleans_up_when_it_is_ended(site, number):
+    scratch, reached = site.disks[0], site.directory / "reached"
+    script = (
+        "import time, shuffle_demo.demo.wordcount as count\n"
+        f"count.count_over_shuffle = lambda *_: (open({str(reached)!r}, 'w').close(), time.sleep(60))\n"
+        "import shuffle_demo.__main__"
+    )
+    with subprocess.Popen(
+        [site.python, "-c", script, "demo"],
+        cwd="/",
+        env=os.environ | {"TMPDIR": str(scratch)},
+        preexec_fn=lambda: signal.signal(number, signal.SIG_DFL),
+    ) as process:
+        wait_until(reached.exists, "the servers are up", timeout=60)
+        process.send_signal(number)
+    assert (process.returncode, os.listdir(scratch)) == (128 + number, [])
 
 
 def test_its_table_comes_from_the_server(site):

@@ -1,5 +1,6 @@
 """register, unregister and jobs."""
 
+import fcntl
 import json
 import os
 import pwd
@@ -8,13 +9,14 @@ import signal
 import stat
 import subprocess
 from concurrent.futures import ThreadPoolExecutor
+from functools import partial
 from pathlib import Path
 
 import pytest
 
 from shuffle_demo.store.registration import Registration
 from shuffle_demo.store.registry import Registry
-from tests.shuffle.sites import MAP, OTHER_JOB
+from tests.shuffle.sites import MAP, OTHER_JOB, let_caches_expire
 from tests.support.hadoop import FIXTURES
 from tests.support.processes import ALICE, SERVICE
 from tests.support.shuffle import JOB, SECRET, shuffle_demo
@@ -59,6 +61,7 @@ def test_register_list_and_unregister(site):
     assert (no_account.returncode, "--uid" in no_account.stderr) == (0, True)
     assert [stat.S_IMODE(path.stat().st_mode) for path in (site.state, *site.state.iterdir())] == [
         0o700,
+        0o600,
         0o600,
         0o600,
     ]
@@ -167,7 +170,7 @@ def test_a_kill_at_any_step_of_register_leaves_the_old_or_the_new(site, old):
             seen.add(getattr(stored(site, OTHER_JOB), "secret", None))
         assert (status, seen) == (0, {old, b"new"})
         assert server.get([MAP], job=OTHER_JOB, secret=b"new").status == 404
-        assert sorted(os.listdir(site.state)) == [f"{JOB}.json", f"{OTHER_JOB}.json"]
+        assert sorted(os.listdir(site.state)) == [".lock", f"{JOB}.json", f"{OTHER_JOB}.json"]
 
 
 def install(site, text, job=JOB):
@@ -221,7 +224,7 @@ def test_root_registers_for_a_service_but_not_for_a_squatter(site):
     assert f"belongs to uid {SERVICE}" in run(site, "serve", "--port=0", timeout=60).stderr
     site.directory.chmod(0o1777)
     done = register(site, job=OTHER_JOB)
-    assert (done.returncode, os.listdir(site.state)) == (1, [f"{JOB}.json"])
+    assert (done.returncode, sorted(os.listdir(site.state))) == (1, [".lock", f"{JOB}.json"])
 
 
 @pytest.mark.root
@@ -256,3 +259,47 @@ def test_a_credential_gives_the_uid(site):
     assert not site.state.exists()
     assert register(site, *options, user="daemon").returncode == 0
     assert stored(site).uid == pwd.getpwnam("daemon").pw_uid
+
+
+def test_whoever_can_list_the_state_directory_cannot_hold_up_register(site):
+    site.state.mkdir(0o755)
+    listing = os.open(site.state, os.O_RDONLY)
+    try:
+        fcntl.flock(listing, fcntl.LOCK_EX)
+        assert register(site, "--uid=1", timeout=30).returncode == 0
+    finally:
+        os.close(listing)
+
+
+def test_a_running_server_distrusts_state_that_is_no_longer_private(site):
+    site.register()
+    site.spill()
+    with site.serve() as server:
+        for mode, status in ((0o700, 200), (0o777, 401), (0o700, 200)):
+            site.state.chmod(mode)
+            let_caches_expire()
+            assert server.get([MAP]).status == status
+        server.wait_for_log("others can write")
+
+
+def test_a_state_directory_named_through_a_new_one(site):
+    site.state = site.directory / "new" / ".." / "state"
+    assert register(site, "--uid=1").returncode == 0
+    assert stored(site).uid == 1
+
+
+@pytest.mark.parametrize(("closed", "status"), [(0, 2), (1, 0), (2, 0)])
+def test_a_closed_standard_stream(site, closed, status):
+    assert register(site, preexec_fn=partial(os.close, closed)).returncode == status
+
+
+def test_a_name_that_the_locale_cannot_show(site):
+    site.register(user="zoë")
+    done = run(site, "jobs", env=os.environ | {"PYTHONIOENCODING": "ascii"})
+    assert (done.returncode, r"zo\xeb" in done.stdout) == (0, True)
+
+
+@pytest.mark.parametrize("name", ["/dev/stdin", "/dev/fd/0"])
+def test_a_secret_from_a_pipe_is_told_the_way(site, name):
+    done = register(site, "--secret-file", name)
+    assert (done.returncode, "give - instead" in done.stderr) == (2, True)
