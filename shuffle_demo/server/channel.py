@@ -53,6 +53,8 @@ class Channel:
         self._resume()
 
     def time_out(self) -> None:
+        if self._waiting_for is WRITE:  # or the kernel would keep megabytes for a client that does not read
+            self._socket.setsockopt(socket.SOL_SOCKET, socket.SO_LINGER, _RESET_ON_CLOSE)
         self._resume(TimeoutError("timed out"))
 
     def _resume(self, error: Exception | None = None) -> None:
@@ -146,7 +148,3 @@ class Channel:
             with suppress(OSError):  # sends close_notify, and does not wait for the client's
                 self._socket.unwrap()
         self._socket.shutdown(socket.SHUT_WR)
-
-    def discard_unsent(self) -> None:
-        """Or the kernel would keep megabytes for a client that does not read."""
-        self._socket.setsockopt(socket.SOL_SOCKET, socket.SO_LINGER, _RESET_ON_CLOSE)

@@ -1,5 +1,6 @@
 """One client, from its first byte to the close. It holds a socket, one data file and one buffer at most."""
 
+import ssl
 import time
 from collections.abc import Callable
 
@@ -27,13 +28,14 @@ class Conversation:
         """Calls `release` once the client needs no more service, which can be before the socket closes."""
         channel, reader = self.channel, RequestReader()
         try:
-            channel.deadline = time.monotonic() + self._settings.request_timeout
-            yield from channel.handshake()
+            yield from self._begin()
             kept = False
             while reader.queue or (yield from self._receive(reader, kept)):
                 status, kept = yield from self._answer(reader.queue.popleft())
                 if not kept:
                     break
+                if reader.queue:
+                    yield channel.writable()  # the other clients get a turn between pipelined requests
             else:
                 return
         finally:
@@ -43,8 +45,7 @@ class Conversation:
             yield from self._linger()
 
     def turn_away(self, reason: str) -> Steps[None]:
-        self.channel.deadline = time.monotonic() + _LINGER_SECONDS
-        yield from self.channel.handshake()
+        yield from self._begin()
         yield from self._send(failure(429, BUSY, reason=reason), time.monotonic())
         yield from self._linger()
 
@@ -52,6 +53,17 @@ class Conversation:
         """A request that is on its way still gets its answer."""
         if self._awaits_request:
             self.channel.deadline = min(self.channel.deadline, time.monotonic() + _DRAIN_GRACE_SECONDS)
+
+    def _begin(self) -> Steps[None]:
+        started = time.monotonic()
+        self.channel.deadline = started + self._settings.request_timeout
+        try:
+            yield from self.channel.handshake()
+        except ssl.SSLError as error:
+            if not isinstance(error, ssl.SSLEOFError | ssl.SSLZeroReturnError):  # a mere probe of the port
+                seconds = time.monotonic() - started
+                self._services.log.add(self._peer, None, None, 0, seconds, f"TLS handshake failed: {error}")
+            raise
 
     def _receive(self, reader: RequestReader, kept: bool) -> Steps[bool]:
         channel = self.channel
@@ -82,6 +94,8 @@ class Conversation:
                 response = yield from services.from_disk(self.channel, services.responder.respond, request)
             except TimeoutError:
                 response = failure(429, BUSY, reason="a disk did not answer in time")
+            except BlockingIOError as error:
+                response = failure(429, BUSY, reason=str(error))
         whole = yield from self._send(response, started)
         return response.status, whole and response.keep_alive
 
@@ -100,7 +114,6 @@ class Conversation:
             if isinstance(error, Refused):
                 response.refusal = error.reason
             if isinstance(error, TimeoutError):
-                channel.discard_unsent()
                 raise
         finally:
             seconds, reason = time.monotonic() - started, response.reason

@@ -1,5 +1,6 @@
 """The access and refusal log. A client's text cannot start a line, nor a stuck reader stop a worker."""
 
+import logging
 import os
 import queue
 import select
@@ -28,7 +29,7 @@ class AccessLog:
         self.lost_lines = 0
 
     def add(
-        self, peer: str, status: int, query: Query | None, sent: int, seconds: float, reason: str
+        self, peer: str, status: int | None, query: Query | None, sent: int, seconds: float, reason: str
     ) -> None:
         second = int(time.time())
         if second != self._second:
@@ -36,7 +37,7 @@ class AccessLog:
         asked = "job=- reduce=- maps=-"
         if query and (status == 200 or is_job_id(query.job)):
             asked = f"job={query.job} reduce={query.reduce} maps={len(query.maps)}"
-        line = f"{self._stamp} {peer} {status} {asked} bytes={sent} us={int(seconds * 1e6)}"
+        line = f"{self._stamp} {peer} {status or '-'} {asked} bytes={sent} us={int(seconds * 1e6)}"
         if reason:
             line += " reason=" + printable(reason).encode()[:_MAX_REASON_BYTES].decode(errors="ignore")
         self._lines.append(line)
@@ -59,6 +60,13 @@ class AccessLog:
         while (batch := self._batches.get()) is not None:
             with suppress(OSError):  # a full disk or a closed pipe is no reason to stop serving
                 _write_whole_lines(batch)
+
+
+def has_room(_: logging.LogRecord) -> bool:
+    """A filter for the server's own warnings, which would otherwise wait for ever on a full pipe."""
+    stderr = select.poll()
+    stderr.register(_STDERR, select.POLLOUT)
+    return bool(stderr.poll(0))
 
 
 def _write_whole_lines(batch: bytes) -> None:

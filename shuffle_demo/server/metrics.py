@@ -4,6 +4,7 @@ import json
 import select
 import socket
 import threading
+import time
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from http.server import BaseHTTPRequestHandler
@@ -19,6 +20,7 @@ from shuffle_demo.store.directory import open_configured
 
 _THREADS = 8
 _CLIENT_TIMEOUT_SECONDS = 5
+_DISK_TIMEOUT_SECONDS = 1
 
 _PLAIN_COUNTERS = (
     ("shuffle_sent_bytes", "Bytes of responses, heads included", counters.SENT_BYTES),
@@ -32,7 +34,7 @@ _PLAIN_COUNTERS = (
 
 class _Status:
     def __init__(self, table: counters.Counters, disks: Sequence[str]) -> None:
-        self._table, self._disks = table, disks
+        self._table, self._disks = table, [_Disk(path) for path in disks]
 
     def collect(self) -> Iterator[Metric]:
         total = self._table.total
@@ -59,16 +61,26 @@ class _Status:
         )
 
     def health(self) -> dict[str, Any]:
-        workers, disks = self._table.live_workers(), sum(map(_is_usable, self._disks))
+        workers, disks = self._table.live_workers(), sum(map(_Disk.is_usable, self._disks))
         return {"status": "ok" if workers and disks else "failing", "workers": workers, "local_dirs": disks}
 
 
-def _is_usable(path: str) -> bool:
-    try:
-        open_configured(path).close()
-    except OSError:
-        return False
-    return True
+class _Disk:
+    """One look at a time, so that a disk that hangs holds one thread and not all."""
+
+    def __init__(self, path: str) -> None:
+        self._path, self._looking = path, threading.Lock()
+
+    def is_usable(self) -> bool:
+        if not self._looking.acquire(timeout=_DISK_TIMEOUT_SECONDS):
+            return False
+        try:
+            open_configured(self._path).close()
+        except OSError:
+            return False
+        finally:
+            self._looking.release()
+        return True
 
 
 def serve_metrics(
@@ -79,8 +91,6 @@ def serve_metrics(
     registry.register(status)
 
     class Handler(BaseHTTPRequestHandler):
-        timeout = _CLIENT_TIMEOUT_SECONDS
-
         def do_GET(self) -> None:
             path = self.path.partition("?")[0]
             if path == "/metrics":
@@ -103,15 +113,27 @@ def serve_metrics(
         def log_message(self, format: str, *args: Any) -> None:
             """Scrapes would drown the access log."""
 
+    deadlines: dict[socket.socket, float] = {}  # a socket's own timeout would start again with each byte
+    closing_sockets = threading.Lock()
+
     def answer_forever() -> None:
         while True:
             with suppress(OSError, ValueError):  # the client's doing
                 connection, address = listener.accept()
-                with connection:
+                deadlines[connection] = time.monotonic() + _CLIENT_TIMEOUT_SECONDS
+                try:
                     Handler(connection, address, None)  # type: ignore[arg-type]
+                finally:
+                    with closing_sockets, connection:
+                        del deadlines[connection]
 
     for _ in range(_THREADS):
         threading.Thread(target=answer_forever, daemon=True).start()
     supervisor = select.poll()
     supervisor.register(lifeline)
-    supervisor.poll()
+    while not supervisor.poll(1000):
+        with closing_sockets:
+            for connection, deadline in deadlines.copy().items():
+                if deadline < time.monotonic():
+                    with suppress(OSError):
+                        connection.shutdown(socket.SHUT_RDWR)

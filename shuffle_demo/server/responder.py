@@ -19,6 +19,7 @@ from shuffle_demo.store.job import TRY_AGAIN, Job
 
 SMALL_SEGMENT = 32 << 10  # up to here a copy costs less than a second system call
 MAX_BUFFERED = 128 << 10  # of segments, for each connection
+_MAX_INLINE_MAPS = 32  # the indexes of more can take the event loop too long to check
 
 BUSY = "the server is busy: ask again later"
 _UNAUTHORIZED = "the job is unknown or the UrlHash is wrong"
@@ -90,6 +91,8 @@ class Responder:
         return failure(429, BUSY, query, str(error))
 
     def _success(self, request: Request, query: Query, job: Job, wait: bool) -> Response:
+        if len(query.maps) > _MAX_INLINE_MAPS and not wait:
+            raise BlockingIOError
         reduce, length = query.reduce, 0
         pieces: list[bytes | bytearray] = [b""]
         frames: list[Frame] = []

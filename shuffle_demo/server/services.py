@@ -2,12 +2,13 @@
 
 import time
 from collections.abc import Callable
-from concurrent.futures import Executor
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 from shuffle_demo.server import counters
 from shuffle_demo.server.channel import Channel, Result, Steps
+from shuffle_demo.server.disk_threads import DiskThreads
 from shuffle_demo.server.log import AccessLog
 from shuffle_demo.server.responder import Responder
 from shuffle_demo.server.settings import Settings
@@ -17,7 +18,7 @@ from shuffle_demo.server.settings import Settings
 class Services:
     settings: Settings
     responder: Responder
-    disk_threads: Executor
+    disk_threads: DiskThreads
     log: AccessLog
     row: memoryview
 
@@ -28,7 +29,7 @@ class Services:
         except BlockingIOError:
             self.row[counters.DISK_WAITS] += 1
         channel.deadline = time.monotonic() + self.settings.send_timeout
-        future = self.disk_threads.submit(action, *arguments, wait=True)
+        future = self.disk_threads.submit(partial(action, *arguments, wait=True))
         try:
             yield future
             return future.result()

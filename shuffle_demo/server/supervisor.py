@@ -11,6 +11,7 @@ from functools import partial
 from typing import NoReturn
 
 from shuffle_demo.server import counters
+from shuffle_demo.server.log import has_room
 from shuffle_demo.server.worker import Shared, Worker
 
 _STOP_SIGNALS = {signal.SIGTERM, signal.SIGINT}
@@ -30,6 +31,7 @@ class Supervisor:
     def run(self, on_ready: Callable[[], None]) -> None:
         signal.signal(signal.SIGCHLD, signal.SIG_DFL)  # if inherited as ignored, no death would be told
         signal.pthread_sigmask(signal.SIG_BLOCK, _SIGNALS)
+        log.addFilter(has_room)
         gc.freeze()  # or collections would unshare the pages of all that is imported
         try:
             if self._metrics_listener:

@@ -7,7 +7,6 @@ import socket
 import threading
 import time
 from collections.abc import Callable, Sequence
-from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from dataclasses import dataclass
 from typing import NamedTuple
@@ -18,6 +17,7 @@ from secureio import SecureIO
 from shuffle_demo.server import counters
 from shuffle_demo.server.channel import Channel
 from shuffle_demo.server.conversation import Conversation
+from shuffle_demo.server.disk_threads import DiskThreads
 from shuffle_demo.server.log import AccessLog
 from shuffle_demo.server.responder import Responder
 from shuffle_demo.server.services import Services
@@ -78,7 +78,7 @@ class Worker:
         )
         self._log = AccessLog()
         self._responder = Responder(self._jobs, self._settings, self._listener.getsockname()[1])
-        disk_threads = ThreadPoolExecutor(self._settings.disk_threads)
+        disk_threads = DiskThreads(self._settings.disk_threads)
         self._services = Services(self._settings, self._responder, disk_threads, self._log, self._row)
         self._conversations: set[Conversation] = set()
         self._spare: int | None = None  # given up to tell one more client 429 when descriptors run out

@@ -1,9 +1,11 @@
 """After each fault a good request succeeds and the descriptors are back: `faulty_server` checks both."""
 
+import fcntl
 import os
 import resource
 import select
 import shutil
+import signal
 import socket
 import struct
 import subprocess
@@ -38,6 +40,31 @@ def slow(real, position, refuses):
     return call
 os.pread, os.sendfile = slow(os.pread, 0, False), slow(os.sendfile, 1, False)
 reading._read_no_wait = slow(reading._read_no_wait, 0, True)
+import shuffle_demo.__main__
+"""
+
+
+# The real server, on which checking an index takes half a second while `slow` exists.
+SLOW_INDEXES = """
+import os, time
+from shuffle_demo.store import job
+def check_index(index, real=job.check_index):
+    if os.path.exists({slow!r}):
+        open({slow!r} + ".reached", "w").close()
+        time.sleep(0.5)
+    real(index)
+job.check_index = check_index
+import shuffle_demo.__main__
+"""
+
+# The real server, on a system that allows no more threads while `full` exists.
+NO_THREADS = """
+import os, threading
+def start(thread, real=threading.Thread.start):
+    if os.path.exists({full!r}):
+        raise RuntimeError("can't start new thread")
+    real(thread)
+threading.Thread.start = start
 import shuffle_demo.__main__
 """
 
@@ -313,6 +340,57 @@ def test_a_disk_that_hangs_gives_429(site):
         gate.touch()
 
 
+def test_requests_that_gave_up_on_a_disk_that_hangs_are_forgotten(site):
+    site.spill().chmod(0o1640)
+    gate = site.directory / "gate"
+    settings = {"secureio.shuffle.send-timeout": 0.1, "mapreduce.shuffle.max.threads": 1}
+    site.register()
+    with site.serve(settings, launcher=["-c", SLOW_DISK.format(gate=str(gate))]) as server:
+        request, sizes = server.request([MAP] * 256), []
+        for _ in range(16):
+            with ExitStack() as stack:
+                connections = [stack.enter_context(server.connect()) for _ in range(100)]
+                for connection in connections:
+                    connection.sendall(request)
+                for connection in connections:
+                    assert_busy(read_reply(connection))
+            sizes.append(memory(server))
+        assert sizes[-1] < sizes[0] + 8 * MIB  # the requests have 16 MiB
+
+
+def test_running_out_of_threads_gives_429(site):
+    full = site.directory / "full"
+    with site.faulty_server(launcher=["-c", NO_THREADS.format(full=str(full))]) as server:
+        full.touch()
+        assert_busy(server.get(maps(999)))
+        server.wait_for_log("no thread can be started")
+        full.unlink()
+        assert server.get(maps(999)).status == 200
+        full.touch()
+        with ExitStack() as stack:  # the one thread does for all
+            connections = [stack.enter_context(server.connect()) for _ in range(20)]
+            for connection in connections:
+                connection.sendall(server.request(maps(0)))
+            assert {read_reply(connection).status for connection in connections} == {404}
+
+
+@pytest.mark.parametrize(("requests", "size"), [(1, 100), (100, 1)])
+def test_a_client_that_asks_for_much_at_once_leaves_others_their_turn(site, requests, size):
+    site.spill()
+    slow = site.directory / "slow"
+    settings = {"mapreduce.reduce.shuffle.indexcache.mb": 0, **LONG_KEEP_ALIVE}
+    with (
+        site.faulty_server(settings, launcher=["-c", SLOW_INDEXES.format(slow=str(slow))]) as server,
+        server.connect() as greedy,
+    ):
+        assert server.get([MAP]).status == 200
+        slow.touch()
+        greedy.sendall(server.request([MAP] * size, extra=KEEP) * requests)
+        wait_until(slow.with_suffix(".reached").exists, "the indexes are being checked")
+        assert server.exchange(b"not HTTP").status == 400
+        slow.unlink()
+
+
 def test_max_threads_bounds_the_threads_that_wait(site):
     site.spill().chmod(0o1640)
     gate = site.directory / "gate"
@@ -409,3 +487,20 @@ def test_a_log_that_no_one_reads_stops_nothing(site):
 
         wait_until(lines_are_lost, "the log overflows", timeout=60)
         assert server.get([MAP]).status == 200
+
+
+def test_a_full_log_delays_neither_a_new_worker_nor_a_new_disk(site):
+    site.register()
+    site.disks[0].rmdir()
+    reader, writer = os.pipe()
+    os.write(writer, bytes(fcntl.fcntl(writer, fcntl.F_GETPIPE_SZ)))
+    with site.serve(stderr=writer) as server, open(reader), open(writer, "w"):
+        (old,) = server.children()
+        os.kill(old, signal.SIGKILL)
+        wait_until(lambda: set(server.children()) - {old}, "the worker is replaced")
+        assert server.get([MAP]).status == 404
+        for seed in ("first disk", "second disk"):
+            segment = site.spill(seed=seed).read_bytes()
+            let_caches_expire()
+            assert server.fetch([MAP])[0].data == segment
+            site.disks[0].rename(site.directory / seed)

@@ -4,15 +4,16 @@ import http.client
 import json
 import os
 import re
+import select
 import signal
 import socket
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import closing
+from contextlib import ExitStack, closing, suppress
 
 import pytest
 
 from tests.shuffle.sites import KEEP, LARGE, MAP, maps, read_to_end, stalled_reader
-from tests.support.processes import wait_until
+from tests.support.processes import SERVICE, wait_until
 from tests.support.shuffle import JOB, SECRET, read_reply, shuffle_demo
 
 METRICS = "--metrics-port=0"
@@ -116,6 +117,50 @@ def test_health_follows_the_disks(site):
         for disk in site.disks:
             disk.rmdir()
         assert ask(server, "/health")[0] == 503
+
+
+@pytest.mark.root
+def test_a_disk_that_the_server_may_not_enter_is_reported(site):
+    site.disks[0].chmod(0o700)
+    with site.serve(uid=SERVICE, arguments=[METRICS]) as server:
+        assert "Permission denied" in server.wait_for_log(f"{site.disks[0]} is unusable")
+        site.disks[1].chmod(0o700)
+        server.wait_for_log(f"{site.disks[1]} is unusable")
+        assert ask(server, "/health")[0] == 503
+
+
+def metrics_client(server):
+    return socket.create_connection(("127.0.0.1", int(server.metrics_url.rpartition(":")[2])), timeout=30)
+
+
+def test_a_slow_client_of_the_metrics_is_dropped(site):
+    with site.serve(arguments=[METRICS]) as server, metrics_client(server) as slow:
+        with suppress(ConnectionError):
+            for _ in range(300):  # each byte must not buy more time
+                slow.sendall(b"G")
+                if select.select([slow], [], [], 0.1)[0]:
+                    break
+            else:
+                pytest.fail("the slow client was kept")
+        assert ask(server, "/health")[0] == 200
+
+
+def test_a_disk_that_hangs_does_not_take_the_metrics_with_it(site):
+    hang = (
+        "import time, shuffle_demo.server.metrics as metrics; real = metrics.open_configured\n"
+        "metrics.open_configured = lambda path: time.sleep(600) if path.endswith('0') else real(path)\n"
+        "import shuffle_demo.__main__"
+    )
+    with site.serve(arguments=[METRICS], launcher=["-c", hang]) as server, ExitStack() as stack:
+        for _ in range(10):
+            stack.enter_context(metrics_client(server)).sendall(b"GET /health HTTP/1.0\r\n\r\n")
+        assert "shuffle_workers" in server.metrics()
+        assert json.loads(ask(server, "/health")[1])["local_dirs"] == 1
+
+
+def test_the_log_takes_no_other_file_for_a_closed_standard_error(site):
+    with site.serve(preexec_fn=lambda: os.close(2)) as server:
+        assert os.readlink(f"/proc/{server.children()[0]}/fd/2") == os.devnull
 
 
 def test_metrics_are_off_by_default(site):

@@ -1,5 +1,6 @@
 import ssl
 import subprocess
+import time
 from contextlib import suppress
 
 import pytest
@@ -37,6 +38,7 @@ def test_segments_kept_connections_and_faults(site, pem, trust):
             with suppress(ConnectionResetError):
                 assert not plain.recv(100).startswith(b"HTTP")
             assert silent.recv(1) == b""
+        assert " 127.0.0.1 - job=- " in server.wait_for_log("reason=TLS handshake failed: ")
         with connect(server, trust) as kept:
             for extra in (KEEP, KEEP, ""):
                 kept.sendall(server.request(maps(1), extra=extra))
@@ -61,10 +63,12 @@ def test_429_comes_through_tls(site, pem, trust):
     with (
         site.serve({"mapreduce.shuffle.max.connections": 1}, arguments=pem.serve) as server,
         connect(server, trust),
-        connect(server, trust) as second,
+        server.connect() as plain,
     ):
-        second.sendall(server.request([MAP]))
-        assert read_reply(second).status == 429
+        time.sleep(2.5)  # a JVM on a busy node is slow to shake hands
+        with trust.wrap_socket(plain, server_hostname=server.host) as second:
+            second.sendall(server.request([MAP]))
+            assert read_reply(second).status == 429
 
 
 def test_client_certificates_and_versions_by_settings(site, pem, trust):
