@@ -7,6 +7,7 @@ from pathlib import Path
 import pytest
 from hypothesis import HealthCheck, settings
 
+from secureio.guard.identity import name_of
 from tests.support.python import public_python
 
 settings.register_profile(
@@ -24,6 +25,8 @@ def pytest_runtest_setup(item):
         pytest.skip("needs root, to act as several users")
     if item.get_closest_marker("hadoop") and not shutil.which("javac"):
         pytest.skip("needs a JDK (17 or newer), to run Hadoop's own classes")
+    if item.get_closest_marker("hadoop") and name_of("user", os.getuid()).isdigit():
+        pytest.skip("Hadoop's classes need their user to have an account")
 
 
 @pytest.hookimpl(wrapper=True)
