@@ -51,7 +51,10 @@ def main(argv: Sequence[str] | None = None) -> int:
     handler.addFilter(lambda record: not hasattr(record, "refusal"))
     logging.basicConfig(format="secureio: %(message)s", level=logging.WARNING, handlers=[handler])
     try:
-        args = build_parser(words[0] if words else None).parse_args(words)
+        if not words:
+            build_parser(None).print_help(sys.stderr)
+            return BAD_USAGE
+        args = build_parser(words[0]).parse_args(words)
         status: int = args.handler(args)
         sys.stdout.flush()
     except BrokenPipeError:

@@ -119,6 +119,11 @@ def test_scan_says_that_a_user_is_unknown(command, public_dir):
     assert "there is no user 'rooot'" in command("scan", public_dir, "--owner", "rooot")[1]
 
 
+def test_the_bare_command_lists_its_subcommands(command):
+    status, text = command()
+    assert (status, "explain" in text) == (2, True)
+
+
 def test_a_clean_tree_of_any_depth(command, memory_dir):
     dig(memory_dir, 3000)
     assert command("scan", memory_dir, "--owner", os.geteuid()) == (0, "3,000 scanned, 0 refused\n")
