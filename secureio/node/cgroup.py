@@ -63,12 +63,6 @@ def set_frozen(path: str, frozen: bool) -> None:
         _write(f"{path}/cgroup.freeze", b"1" if frozen else b"0")
 
 
-def is_frozen(path: str) -> bool:
-    """Whether every process has stopped, which follows `set_frozen` by a moment."""
-    with open(f"{path}/cgroup.events", "rb") as file:
-        return b"frozen 1" in file.read()
-
-
 def destroy(path: str, timeout: float = REMOVAL_TIMEOUT) -> None:
     """Kills what is left in the cgroup, frozen or not, and removes it."""
     deadline = time.monotonic() + timeout

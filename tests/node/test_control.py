@@ -6,7 +6,7 @@ from pathlib import Path
 
 import pytest
 
-from secureio.node import cgroup, control
+from secureio.node import control
 from secureio.node.spool import Spool
 from tests.node.support import expect, finish, job_pids, wait_until_gone
 from tests.support.processes import wait_until
@@ -34,7 +34,7 @@ def suspend(node):
     def has_stopped():
         record = act(node, control.suspend, "mem is low")
         if record.cgroup:
-            return cgroup.is_frozen(record.cgroup)
+            return "frozen 1" in Path(record.cgroup, "cgroup.events").read_text()
         # D: a shell whose vfork() child has stopped.
         return all(
             Path(f"/proc/{pid}/stat").read_text().rpartition(")")[2][1] in "TD" for pid in job_pids(node)
