@@ -29,7 +29,7 @@ def main() -> int:
     attempts = parser.parse_args().attempts
     if os.geteuid() != 0:
         parser.error("needs root, to run the swapping process as another user")
-    print("| Operation | Escapes, `openat2` | Escapes, walk | Calls that met a swap | `realpath` idiom |")
+    print("| Operation | Escapes, `openat2` | Escapes, walk | Refused or failed | `realpath` idiom |")
     print("|---|---|---|---|---|")
     escapes = 0
     for operation, race in RACES.items():
