@@ -92,7 +92,7 @@ def _fixes(error: OSError | None, policy: Policy, args: argparse.Namespace) -> l
     switch_off = (
         f"Or set {LIMIT_USER}=false, which compares neither owner nor group and keeps every other check."
     )
-    if error.actual == "directory":
+    if error.reason is Reason.TYPE and error.actual == "directory":
         return ["This is a directory. Name a file in it, or judge them all with `secureio scan`."]
     if error.reason is Reason.GROUP:
         return [f"Give the file to the group '{args.group}'.", switch_off]

@@ -124,6 +124,11 @@ def test_the_bare_command_lists_its_subcommands(command):
     assert (status, "explain" in text) == (2, True)
 
 
+def test_a_link_to_a_name_like_directory_gets_the_fix_for_links(command, public_dir):
+    path = link(directory(public_dir / "shared", 0o777) / "x", "directory")
+    assert "real path" in command("explain", path, "--owner", 0)[1]
+
+
 def test_a_clean_tree_of_any_depth(command, memory_dir):
     dig(memory_dir, 3000)
     assert command("scan", memory_dir, "--owner", os.geteuid()) == (0, "3,000 scanned, 0 refused\n")
