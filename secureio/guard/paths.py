@@ -1,4 +1,4 @@
-"""Resolves a full path, following a link only if nobody but trusted users can have made or replaced it."""
+"""Resolves a full path, following a link only if none but trusted users can have made it, or replace it."""
 
 import errno
 import os

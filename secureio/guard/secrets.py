@@ -1,4 +1,4 @@
-"""Reads a file that only the service or root can have put there."""
+"""Reads a file that only the service or root can have written, or can replace."""
 
 import os
 import stat
