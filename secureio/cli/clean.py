@@ -4,7 +4,7 @@ import argparse
 import sys
 
 from secureio.cli.common import FINE, REFUSED, load_config
-from secureio.guard.names import printable
+from secureio.guard.errors import printable
 from secureio.node.job_directories import remove_job
 from secureio.node.launcher import require_root
 

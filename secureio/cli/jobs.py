@@ -4,7 +4,7 @@ import argparse
 import time
 
 from secureio.cli.common import FINE, add_json_argument, load_config, print_json
-from secureio.guard.names import printable
+from secureio.guard.errors import printable
 from secureio.node import control
 from secureio.node.record import Record
 from secureio.node.spool import live_records

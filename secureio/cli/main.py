@@ -11,8 +11,7 @@ from collections.abc import Sequence
 
 from secureio.cli.common import BAD_USAGE, REFUSED, add_config_arguments
 from secureio.config.errors import ConfigError
-from secureio.guard.errors import MissingExtra
-from secureio.guard.names import printable
+from secureio.guard.errors import MissingExtra, printable
 
 COMMANDS = {
     "explain": "show why the guard opens or refuses a path",

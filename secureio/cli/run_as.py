@@ -3,7 +3,7 @@
 import argparse
 
 from secureio.cli.common import FINE, add_json_argument, load_config, print_json
-from secureio.guard.names import printable
+from secureio.guard.errors import printable
 from secureio.node.accounts import run_as
 
 

@@ -1,14 +1,12 @@
 """The one place where settings change a check, and the only check that they change is of owner and group."""
 
-import grp
-import pwd
 import time
 from collections.abc import Collection
 from typing import BinaryIO, cast, final
 
 from secureio.config.catalog.gate import ALLOWED_OWNERS, LIMIT_USER
 from secureio.config.config import Config
-from secureio.guard.identity import ANY, MAX_ID, Kind, NamedId, Principal, Principals
+from secureio.guard.identity import ANY, MAX_ID, Kind, NamedId, Principal, Principals, id_of
 from secureio.guard.names import AnyPath
 from secureio.guard.paths import open_with_policy
 from secureio.guard.policy import Policy
@@ -86,10 +84,9 @@ class SecureIO:
         known = self._names.get((kind, name))
         if known is not None and now < known[1]:
             return known[0]
-        try:
-            found = NamedId(name, pwd.getpwnam(name).pw_uid if kind == "user" else grp.getgrnam(name).gr_gid)
-        except (KeyError, ValueError):
-            return NamedId(name, None)
+        found = NamedId(name, id_of(kind, name))
+        if found.id is None:  # not remembered: the account may be made at any moment
+            return found
         if len(self._names) >= _MAX_NAMES:
             self._names.clear()
         self._names[kind, name] = (found, now + _NAME_LIFETIME)

@@ -116,6 +116,13 @@ def name_of(kind: Kind, number: int) -> str:
         return str(number)
 
 
+def id_of(kind: Kind, name: str) -> int | None:
+    try:
+        return pwd.getpwnam(name).pw_uid if kind == "user" else grp.getgrnam(name).gr_gid
+    except (KeyError, ValueError):
+        return None
+
+
 def may_be_unmapped(kind: Kind, number: int) -> bool:
     return number == OVERFLOW_ID and not syscalls.maps_every_id("uid_map" if kind == "user" else "gid_map")
 
@@ -158,8 +165,8 @@ def _checked_id(given: object, argument: str) -> int:
 
 
 def _look_up(kind: Kind, name: str, argument: str) -> int:
-    try:
-        return pwd.getpwnam(name).pw_uid if kind == "user" else grp.getgrnam(name).gr_gid
-    except (KeyError, ValueError):
+    number = id_of(kind, name)
+    if number is None:
         advice = "; give an id as an int" if name.isdigit() else ""
-        raise ValueError(f"{argument}: there is no {kind} named {name!r}{advice}") from None
+        raise ValueError(f"{argument}: there is no {kind} named {name!r}{advice}")
+    return number

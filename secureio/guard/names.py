@@ -3,9 +3,7 @@
 import os
 from typing import AnyStr, TypeAlias
 
-from secureio.guard.errors import Reason, printable, refusal
-
-__all__ = ["AnyPath", "confined", "full", "is_component", "join", "printable", "same_type", "split"]
+from secureio.guard.errors import Reason, refusal
 
 AnyPath: TypeAlias = "str | bytes | os.PathLike[str] | os.PathLike[bytes]"
 

@@ -8,7 +8,7 @@ import warnings  # noqa: F401 - execvpe() imports it, when the job's root may ha
 from collections.abc import Mapping, Sequence
 from typing import NamedTuple, NoReturn
 
-from secureio.guard.names import printable
+from secureio.guard.errors import printable
 from secureio.node.identity import Identity
 from secureio.node.sandbox import kernel, keyrings, landlock
 from secureio.node.sandbox.view import READABLE

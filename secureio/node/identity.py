@@ -10,7 +10,8 @@ import re
 from collections.abc import Mapping
 from typing import Any, NamedTuple
 
-MAX_ID = 2**32 - 2
+from secureio.guard.identity import MAX_ID
+
 NO_ID_16 = 65535  # like 2**32 - 1, it means "leave unchanged" to some calls
 MAX_GROUPS = 4096  # Active Directory stops at 1,015
 MAX_NAME_BYTES = 255

@@ -105,10 +105,14 @@ class Spool:
     def save(self, record: Record) -> Record:
         # Not synced to disk: no record outlives the boot.
         with self.lock():
-            with self.root.open(_DRAFT, "wb", permissions=0o644) as file:
-                file.write(record.encode())
-            self.root.rename(_DRAFT, record.id + _SUFFIX)
+            self.replace(record.id + _SUFFIX, record.encode(), draft=_DRAFT)
         return record
+
+    def replace(self, name: str, data: bytes, *, draft: str) -> None:
+        """Readers see the old file or the new. Only one writer at a time may use `draft`."""
+        with self.root.open(draft, "wb", permissions=0o644) as file:
+            file.write(data)
+        self.root.rename(draft, name)
 
     def update(self, record: Record, **changes: Any) -> Record:
         """Changes some fields of the record as it is stored now."""

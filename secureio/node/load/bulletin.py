@@ -44,10 +44,8 @@ class Bulletin(NamedTuple):
 
 
 def post(spool: Spool, averages: Readings) -> None:
-    draft = f"{NAME}.new"
-    with spool.root.open(draft, "wb", permissions=0o644) as file:
-        file.write(Bulletin(Process.of(os.getpid()), time.monotonic(), averages).encode())
-    spool.root.rename(draft, NAME)
+    bulletin = Bulletin(Process.of(os.getpid()), time.monotonic(), averages)
+    spool.replace(NAME, bulletin.encode(), draft=f"{NAME}.new")
 
 
 def posted(spool: Spool) -> Bulletin | None:

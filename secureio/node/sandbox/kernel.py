@@ -4,7 +4,7 @@ import ctypes
 import os
 import struct
 
-from secureio.guard.syscalls import call, libc
+from secureio.guard.syscalls import AT_EMPTY_PATH, AT_FDCWD, call, libc
 
 CLONE_NEWNS, CLONE_NEWIPC, CLONE_NEWPID = 0x20000, 0x8000000, 0x20000000
 MS_NOSUID, MS_NODEV, MS_NOEXEC = 2, 4, 8
@@ -14,7 +14,7 @@ MS_RDONLY = 1
 PR_SET_PDEATHSIG, PR_SET_SECCOMP, PR_SET_CHILD_SUBREAPER, PR_SET_NO_NEW_PRIVS = 1, 22, 36, 38
 
 _OPEN_TREE, _MOVE_MOUNT, _MOUNT_SETATTR = 428, 429, 442  # the same on every supported architecture
-_AT_FDCWD, _AT_EMPTY_PATH, _AT_RECURSIVE = -100, 0x1000, 0x8000
+_AT_RECURSIVE = 0x8000
 _OPEN_TREE_CLONE, _MOVE_MOUNT_F_EMPTY_PATH, _MNT_DETACH = 1, 4, 2
 _CAPABILITY_VERSION_3 = 0x20080522
 
@@ -61,7 +61,7 @@ def private_mounts() -> None:
 
 def clone_tree(descriptor: int, flags: int) -> int:
     """A detached copy of the mounts at a descriptor. What is mounted on it never reaches the original."""
-    where = _AT_EMPTY_PATH | _AT_RECURSIVE
+    where = AT_EMPTY_PATH | _AT_RECURSIVE
     tree = syscall(_OPEN_TREE, descriptor, b"", where | _OPEN_TREE_CLONE | os.O_CLOEXEC)
     attributes = struct.pack("4Q", flags, 0, MS_SLAVE, 0)
     syscall(_MOUNT_SETATTR, tree, b"", where, attributes, len(attributes))
@@ -69,7 +69,7 @@ def clone_tree(descriptor: int, flags: int) -> int:
 
 
 def attach_tree(tree: int, target: str) -> None:
-    syscall(_MOVE_MOUNT, tree, b"", _AT_FDCWD, os.fsencode(target), _MOVE_MOUNT_F_EMPTY_PATH)
+    syscall(_MOVE_MOUNT, tree, b"", AT_FDCWD, os.fsencode(target), _MOVE_MOUNT_F_EMPTY_PATH)
 
 
 def pivot_into(directory: str) -> None:
