@@ -257,19 +257,23 @@ class Root:
         asked = Metadata.of(permissions, owner, group)
         return self._directory.run(open_file, name, self._policy, parsed, asked, self._create_as)
 
-    def open_fd(self, name: AnyPath, *, wait: bool = True) -> tuple[int, os.stat_result]:
+    def open_fd(
+        self, name: AnyPath, *, wait: bool = True, blocking: bool = True
+    ) -> tuple[int, os.stat_result]:
         """A read-only descriptor of a file that passes, for you to close, and the stat that was judged.
 
         Args:
             name: The file.
             wait: If false, the name is resolved only from the kernel's cache, so that an event loop does not
                 wait for a disk. Where that fails, call again from a thread.
+            blocking: If false, the descriptor keeps the `O_NONBLOCK` that it was opened with, which saves a
+                system call. Reads from a local disk ignore that flag, and a FUSE file system may not.
 
         Raises:
             BlockingIOError: The file is under a lease, or `wait` is false and the name is not cached. Before
                 Linux 5.12, or where `openat2` is blocked, no name counts as cached.
         """
-        return self._directory.run(read.open_judged, name, self._policy, os.O_RDONLY, wait)
+        return self._directory.run(read.open_judged, name, self._policy, os.O_RDONLY, wait, blocking)
 
     def read_bytes(self, name: AnyPath, *, max_size: int = MAX_READ_SIZE) -> bytes:
         """All of a file that passes the policy.

@@ -41,6 +41,13 @@ def test_size_and_content_come_from_one_descriptor(root, public_dir):
         assert (status.st_size, file.read()) == (3, b"old")
 
 
+@pytest.mark.parametrize(("options", "blocks"), [({}, True), ({"blocking": False}, False)])
+def test_a_descriptor_blocks_unless_told_otherwise(root, public_dir, options, blocks):
+    put(public_dir / "f", b"data")
+    with open(root.open_fd("f", **options)[0], "rb") as file:
+        assert (os.get_blocking(file.fileno()), file.read()) == (blocks, b"data")
+
+
 def test_a_huge_sparse_file_is_refused_unread(root, public_dir, monkeypatch):
     os.truncate(put(public_dir / "f"), 1 << 40)
     with monkeypatch.context() as patch, refused("SIZE") as caught:
