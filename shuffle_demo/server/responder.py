@@ -107,7 +107,7 @@ class Responder:
             if monotonic() > turn_ends:
                 await asyncio.sleep(0)
                 turn_ends = monotonic() + _TURN_SECONDS
-            entry, file = await job.segment(map_id, reduce)
+            entry, file = job.segment_now(map_id, reduce) or await job.segment(map_id, reduce)
             offset, raw_length, size = entry
             header = encode_frame_header(map_id, size, raw_length, reduce)
             length += len(header) + size

@@ -7,6 +7,7 @@ from shuffle_demo.server.settings import Settings
 
 _OWN_DESCRIPTORS = 20  # the standard streams, the listener, the state directory and the event loop's
 _MIN_THREADS, _MIN_THREADS_A_DISK = 16, 4  # they only wait
+_MAX_KEPT = 8192  # a large job leaves some thousands of maps on a node
 
 
 class Shares(NamedTuple):
@@ -17,7 +18,8 @@ class Shares(NamedTuple):
     stalled: int  # responses that have begun, and wait for a disk that is set aside
     threads_a_disk: int
     files_a_disk: int
-    cached_a_disk: int  # descriptors that are kept between requests
+    kept_a_disk: int  # those of its files that may stay open between requests
+    folders_a_disk: int  # jobs' directories that may
 
 
 def share_out(settings: Settings, descriptors: int, disks: int, workers: int) -> Shares:
@@ -27,11 +29,13 @@ def share_out(settings: Settings, descriptors: int, disks: int, workers: int) ->
     cached, for_threads, unserved = min(eighth, 256), min(eighth, 128), min(eighth, 1024)
     served = max(1, (descriptors - cached - for_threads - unserved) // 2)
     by_default = max(_MIN_THREADS, 2 * len(os.sched_getaffinity(0)), _MIN_THREADS_A_DISK * disks)
+    files = served + cached
     return Shares(
         served=served,
         sockets=served + unserved,
         stalled=min(served, settings.max_connections // workers if settings.max_connections else served) // 2,
         threads_a_disk=max(1, (settings.max_threads or by_default) // disks),
-        files_a_disk=max(2, (served + cached) // disks),
-        cached_a_disk=cached // disks,
+        files_a_disk=max(2, files // disks),
+        kept_a_disk=min(files // 2, _MAX_KEPT) // disks if settings.index_cache_bytes else 0,
+        folders_a_disk=cached // disks,
     )

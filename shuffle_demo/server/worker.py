@@ -64,10 +64,15 @@ class Worker:
         self._shares = shares = share_out(settings, limit, len(shared.local_dirs), len(shared.counters.rows))
         threads = partial(Threads, timeout=settings.disk_timeout, patience=settings.send_timeout)
         disks = [
-            Disk(HeldDirectory(path), threads(path, shares.threads_a_disk), shares.files_a_disk)
+            Disk(
+                HeldDirectory(path),
+                threads(path, shares.threads_a_disk),
+                shares.files_a_disk,
+                shares.kept_a_disk,
+            )
             for path in shared.local_dirs
         ]
-        state = Disk(shared.registry, threads(shared.registry.path, 1), 0)
+        state = Disk(shared.registry, threads(shared.registry.path, 1), 0, 0)
         self._directories = [*disks, state]
         self._name_threads = threads("the user database", _NAME_THREADS)
         self._indexes = IndexCache(settings.index_cache_bytes)
@@ -81,7 +86,7 @@ class Worker:
                 algorithm=settings.algorithm,
                 labelled=settings.labelled,
             ),
-            shares.cached_a_disk,
+            shares.folders_a_disk,
             state_threads=state.threads,
             name_threads=self._name_threads,
         )

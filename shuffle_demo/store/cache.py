@@ -27,12 +27,13 @@ class JobCache:
         registry: Registry,
         gate: SecureIO,
         new_job: Callable[[Registration, Policy, Room], Job],
-        kept_a_disk: int,
+        folders_a_disk: int,
         *,
         state_threads: Threads,
         name_threads: Threads,
     ) -> None:
-        self._registry, self._gate, self._new_job, self._kept_a_disk = registry, gate, new_job, kept_a_disk
+        self._registry, self._gate, self._new_job = registry, gate, new_job
+        self._folders_a_disk = folders_a_disk
         self._state_threads, self._name_threads = state_threads, name_threads
         self._policies: dict[Registration, Policy] = {}
         self._users: dict[int | None, Registration] = {}  # by uid: the job that was last met with it
@@ -40,7 +41,7 @@ class JobCache:
 
     def clear(self) -> None:
         """Forgets every job, which closes the files that no response is using."""
-        self._generation: tuple[dict[str, Job], Room] = {}, Room(self._kept_a_disk)
+        self._generation: tuple[dict[str, Job], Room] = {}, Room(self._folders_a_disk)
         self._expires = time.monotonic() + LIFETIME
 
     def expire(self, now: float) -> None:

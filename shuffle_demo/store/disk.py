@@ -13,6 +13,7 @@ from functools import partial
 from typing import NoReturn, TypeVarTuple
 
 from secureio import Root
+from shuffle_demo.store.descriptors import Descriptors
 from shuffle_demo.store.directory import HeldDirectory
 from shuffle_demo.store.threads import Result, Threads
 
@@ -35,12 +36,11 @@ class State(enum.IntEnum):
 
 
 class Disk:
-    """A directory that can fail alone. At most `descriptors` of its files are open at a time."""
+    """A directory that can fail alone. `files` and `kept` are the limits of its `Descriptors`."""
 
-    def __init__(self, directory: HeldDirectory, threads: Threads, descriptors: int) -> None:
-        self.path, self.threads, self.descriptors = directory.path, threads, descriptors
+    def __init__(self, directory: HeldDirectory, threads: Threads, files: int, kept: int) -> None:
+        self.path, self.threads, self.descriptors = directory.path, threads, Descriptors(threads, files, kept)
         self._directory = directory
-        self.open_fds: set[int] = set()
         self.sink = os.open(os.devnull, os.O_WRONLY)  # held, in case descriptors run out
         self.volume: Volume | None = None
         self.looked_at = 0.0  # when the watcher's last finished look began
@@ -87,7 +87,7 @@ class Volume:
     """The directory that a disk's path named at one time, and what its file system promises."""
 
     def __init__(self, disk: Disk, root: Root) -> None:
-        self.disk, self.root, self.threads = disk, root, disk.threads
+        self.disk, self.root, self.threads, self.descriptors = disk, root, disk.threads, disk.descriptors
         flags = os.fstatvfs(root.fileno()).f_flag
         self.keeps_atime = not flags & (os.ST_NOATIME | os.ST_RDONLY)
         writes_at_each_read = self.keeps_atime and not flags & os.ST_RELATIME

@@ -30,24 +30,25 @@ class Folder:
         if not _closes_at_once(self.volume, self._fd):
             self.volume.threads.post(self.root.close)
 
-    def open(self, name: str, wait: bool) -> "File":
-        """A file that has passed the job's policy. Raises EMFILE if the disk has used up its share."""
-        disk = self.volume.disk
-        if len(disk.open_fds) >= disk.descriptors:
+    def open(self, name: str, wait: bool) -> tuple["File", os.stat_result]:
+        """A file that has passed the job's policy, and its stat. EMFILE if the disk has used up its share."""
+        volume = self.volume
+        if len(volume.descriptors.open) >= (limit := volume.descriptors.limit):
             self.root.stat(name, wait=wait)  # a name that is not here may be on a disk that has room
-            raise OSError(errno.EMFILE, f"{disk.path} has its share of {disk.descriptors} files open")
-        fd, status = self.root.open_fd(name, wait=wait)
-        return File(self.volume, fd, status)
+            raise OSError(errno.EMFILE, f"{volume.disk.path} has its share of {limit} files open")
+        fd, status = self.root.open_fd(name, wait=wait, blocking=wait)
+        return File(volume, fd, status), status
 
 
 class File:
-    """A checked descriptor, and the stat by which it was judged."""
+    """A checked descriptor. Thousands are kept, so it holds little of the stat by which it was judged."""
 
-    __slots__ = ("_prepared", "_prepared_until", "_read_may_block", "_seen", "fd", "status", "volume")
+    __slots__ = ("_ctime", "_prepared", "_prepared_until", "_read_may_block", "_seen", "fd", "size", "volume")
 
     def __init__(self, volume: Volume, fd: int, status: os.stat_result) -> None:
-        self.volume, self.fd, self.status = volume, fd, status
-        volume.disk.open_fds.add(fd)
+        self.volume, self.fd = volume, fd
+        self.size, self._ctime = status.st_size, status.st_ctime_ns
+        volume.descriptors.open.add(fd)
         self._seen = monotonic()
         self._prepared_until = 0.0
         # A read that sets the access time waits for the journal, even with RWF_NOWAIT.
@@ -59,18 +60,20 @@ class File:
 
     def __del__(self) -> None:
         volume, fd = self.volume, self.fd
-        if (volume.is_local and monotonic() - self._seen < _MOMENT_SECONDS) or _closes_at_once(volume, fd):
-            _close(volume, fd)
-        else:
-            volume.threads.post(partial(_close, volume, fd))
+        if not volume.is_local:  # each close asks the server, so each is timed alone
+            volume.threads.post(partial(volume.descriptors.close, fd))
+        elif monotonic() - self._seen < _MOMENT_SECONDS:
+            volume.descriptors.close(fd)
+        else:  # it may have been deleted since, and then the close frees its blocks
+            volume.descriptors.close_later(fd)
 
     def has_changed(self) -> bool:
         """A write, chown, chmod, link, rename or unlink each move the ctime. Only a local disk is asked."""
         moment = monotonic()
         if moment - self._seen < _MOMENT_SECONDS or not self.volume.is_local:
             return False
-        now, then = os.fstat(self.fd), self.status
-        if now.st_ctime_ns != then.st_ctime_ns or now.st_size != then.st_size:
+        status = os.fstat(self.fd)
+        if status.st_ctime_ns != self._ctime or status.st_size != self.size:
             return True
         self._seen = moment
         return False
@@ -126,8 +129,3 @@ def _closes_at_once(volume: Volume, fd: int) -> bool:
         return volume.is_local and volume.disk.volume is volume and os.fstat(fd).st_nlink > 0
     except OSError:  # as when XFS has shut down
         return False
-
-
-def _close(volume: Volume, fd: int) -> None:
-    volume.disk.open_fds.discard(fd)
-    os.close(fd)

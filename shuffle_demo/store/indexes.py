@@ -52,8 +52,8 @@ class IndexCache:
             if _identity(status) == known.identity:
                 root.policy.check(status, f"{root.path}/{name}")
                 return known
-        file = folder.open(name, wait)
-        size, identity = file.status.st_size, _identity(file.status)
+        file, status = folder.open(name, wait)
+        size, identity = file.size, _identity(status)
         count = size // ENTRY_SIZE
         first = min(partition, count - 1) // _WINDOW * _WINDOW
         end = min(first + _WINDOW, count)
@@ -64,7 +64,7 @@ class IndexCache:
             check_index_size(size)
             if size > _MAX_INLINE_SIZE and not wait:
                 raise BlockingIOError
-            trusted = folder.volume.is_local and _has_settled(file.status)
+            trusted = folder.volume.is_local and _has_settled(status)
             table = file.read(0, size, wait)
             check_index(table)
         except FormatError as error:

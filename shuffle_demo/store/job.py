@@ -1,6 +1,7 @@
 """One job's view of the disks. Every file is opened below that job's own directory, by that job's policy."""
 
 import errno
+from collections import Counter
 from collections.abc import Callable, Sequence
 from functools import partial
 from typing import TypeVarTuple
@@ -21,24 +22,22 @@ SHORTAGES = frozenset({errno.EMFILE, errno.ENFILE, errno.ENOMEM, errno.ENOBUFS})
 TRY_AGAIN = SHORTAGES | {errno.EAGAIN}
 
 _ABSENT = (errno.ENOENT, errno.ENOTDIR)
+_NOT_KEPT = None, None
 
 _Arguments = TypeVarTuple("_Arguments")
 
 
 class Room:
-    """Counts the descriptors that jobs keep on each disk, up to `limit`."""
+    """Counts the directories that jobs keep open on each disk, up to `limit`."""
 
     def __init__(self, limit: int) -> None:
         self._limit = limit
-        self._taken: dict[Disk, int] = {}
+        self._taken: Counter[Disk] = Counter()
 
-    def take(self, disk: Disk, *, leave_half: bool = False) -> bool:
-        """Whether one more may be kept. Files leave half for directories, each of which serves many files."""
-        taken = self._taken.get(disk, 0)
-        if taken >= (self._limit // 2 if leave_half else self._limit):
-            return False
-        self._taken[disk] = taken + 1
-        return True
+    def take(self, disk: Disk) -> bool:
+        """Whether one more may be kept."""
+        self._taken[disk] += 1
+        return self._taken[disk] <= self._limit
 
 
 class Job:
@@ -62,8 +61,7 @@ class Job:
         self._path = job_directory(registration.user, registration.job)
         self._folders: dict[Disk, Folder] = {}
         self._likely = disks  # those on which the job's directory has not been missed
-        # By map: its index, its data file's disk, name and ctime at that time, and that file if it is kept.
-        self._spills: dict[str, tuple[Index, Disk, str, int, File | None]] = {}
+        self._spills: dict[str, tuple[Index, File]] = {}  # by map
 
     async def segment(self, map_id: str, partition: int) -> tuple[Entry, File]:
         """Where a map's output for one reducer lies, in a data file that has been checked.
@@ -74,38 +72,49 @@ class Job:
             NoSuchPartition: The job has fewer reducers.
             OSError: No disk gave the files. An errno in `TRY_AGAIN` means that one may yet.
         """
-        index = file = kept = None
-        if spill := self._spills.get(map_id):
-            index, disk, name, ctime, kept = spill
-            file = kept if kept and not kept.has_changed() else self._open_now(disk, name)
-            file = file or await self._search(Folder.open, name)
-            if file.status.st_ctime_ns != ctime:  # the map may have been written anew
-                index = None
-        if not (file and index and index.first <= partition < index.end):
-            directory = map_directory(map_id)
-            index = await self._search(self._indexes.read, f"{directory}/{INDEX_NAME}", partition)
-            name = f"{directory}/{DATA_NAME}"
-            file = file or await self._search(Folder.open, name)
-            if self._indexes.capacity:
-                disk = file.volume.disk
-                kept = file if file is kept or self._room.take(disk, leave_half=True) else None
-                self._spills[map_id] = index, disk, name, file.status.st_ctime_ns, kept
-        try:
-            return find_entry(index.table, partition, file.status.st_size, index.first), file
-        except FormatError as error:
-            raise FormatError(f"{map_id}: {error}") from None
+        if found := self.segment_now(map_id, partition):
+            return found
+        _, file = self._spills.get(map_id, _NOT_KEPT)
+        directory = map_directory(map_id)
+        index = await self._search(self._indexes.read, f"{directory}/{INDEX_NAME}", partition)
+        if not file:
+            file, _ = await self._search(Folder.open, f"{directory}/{DATA_NAME}")
+        return self._keep(map_id, partition, index, file)
 
-    def _open_now(self, disk: Disk, name: str) -> File | None:
-        """Opens a file on the disk that had it a moment ago. None leaves any trouble to `_search`."""
-        folder = self._folders.get(disk)
-        if not (folder and folder.volume.is_local) or disk.threads.silent_seconds:
-            return None
-        try:
-            return folder.open(name, False)
-        except Refused:
-            raise
-        except OSError:
-            return None
+    def segment_now(self, map_id: str, partition: int) -> tuple[Entry, File] | None:
+        """`segment` without its coroutines, which add a fifth. None leaves a wait or an OSError to it."""
+        index, file = self._spills.get(map_id, _NOT_KEPT)
+        if file and file.has_changed():
+            del self._spills[map_id]
+            file = None
+        if file and index and index.first <= partition < index.end:
+            return _locate(map_id, partition, index, file)
+        index, directory = None, map_directory(map_id)
+        for disk in self._likely:
+            folder = self._folders.get(disk)
+            if not (folder and folder.volume.is_local) or disk.threads.silent_seconds:
+                break
+            try:
+                index = index or self._indexes.read(folder, f"{directory}/{INDEX_NAME}", partition, False)
+            except FileNotFoundError:
+                pass
+            except OSError:
+                break
+            try:
+                file = file or folder.open(f"{directory}/{DATA_NAME}", False)[0]
+            except FileNotFoundError:
+                pass
+            except OSError:
+                break
+            if index and file:
+                return self._keep(map_id, partition, index, file)
+        return None
+
+    def _keep(self, map_id: str, partition: int, index: Index, file: File) -> tuple[Entry, File]:
+        descriptors = file.volume.descriptors
+        if len(descriptors.open) <= descriptors.kept:
+            self._spills[map_id] = index, file
+        return _locate(map_id, partition, index, file)
 
     async def _search(
         self, step: Callable[[Folder, str, *_Arguments, bool], Result], name: str, *arguments: *_Arguments
@@ -150,3 +159,10 @@ class Job:
 
     def _enter(self, volume: Volume, wait: bool) -> Folder:
         return Folder(volume, volume.root.subroot(self._path, self._policy, tenant=self._tenant, wait=wait))
+
+
+def _locate(map_id: str, partition: int, index: Index, file: File) -> tuple[Entry, File]:
+    try:
+        return find_entry(index.table, partition, file.size, index.first), file
+    except FormatError as error:
+        raise FormatError(f"{map_id}: {error}") from None

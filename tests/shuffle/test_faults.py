@@ -171,16 +171,6 @@ def test_a_client_that_sends_and_never_reads_is_pushed_back(site):
         assert memory(server) < before + 10 * MIB
 
 
-def test_the_cache_is_bounded(site):
-    for task in range(600):
-        site.spill(task)
-    with site.faulty_server() as server:
-        before = server.descriptors()
-        for start in range(0, 600, 200):
-            assert server.get(maps(*range(start, start + 200))).status == 200
-            assert server.descriptors() <= before + 256 + 3
-
-
 def shrink(path):
     os.truncate(path, LARGE - MIB)
 

@@ -6,6 +6,7 @@ from types import SimpleNamespace
 import pytest
 
 from shuffle_demo.store import files
+from shuffle_demo.store.descriptors import Descriptors
 
 END = 1000
 
@@ -16,10 +17,10 @@ def file(tmp_path, monkeypatch):
     (tmp_path / "file.out").write_bytes(bytes(2 * END))
     fd = os.open(tmp_path / "file.out", os.O_RDONLY)
     with open(os.devnull, "wb") as sink:
-        disk = SimpleNamespace(open_fds=set(), sink=sink.fileno())
-        threads = SimpleNamespace(silent_seconds=0)
-        disk.volume = SimpleNamespace(disk=disk, threads=threads, is_local=True, keeps_atime=False)
-        yield files.File(disk.volume, fd, os.fstat(fd))
+        threads = SimpleNamespace(silent_seconds=0, post=lambda task: task())
+        volume = SimpleNamespace(disk=SimpleNamespace(sink=sink.fileno()), is_local=True, keeps_atime=False)
+        volume.threads, volume.descriptors = threads, Descriptors(threads, 1, 0)
+        yield files.File(volume, fd, os.fstat(fd))
 
 
 def test_stretches_that_touch_are_sent_as_one(file):

@@ -1,0 +1,127 @@
+"""Data files that stay open between requests: how many, for how long, and how they are closed."""
+
+import os
+import resource
+from contextlib import ExitStack
+from types import SimpleNamespace
+
+import pytest
+
+from shuffle_demo.store.descriptors import Descriptors
+from tests.guard.kernels import open_descriptors
+from tests.shuffle.sites import LARGE, let_caches_expire, maps, read_to_end, stalled_reader
+from tests.support.processes import in_child
+
+# The real server, with a cache that outlasts the test, so that a slow machine cannot hide what it holds.
+LASTING_CACHE = """
+import sys
+from shuffle_demo.cli.main import main
+from shuffle_demo.store import cache
+cache.LIFETIME = 3600
+sys.exit(main(sys.argv[1:]))
+"""
+
+
+def descriptor_limit(count):
+    return lambda: resource.setrlimit(resource.RLIMIT_NOFILE, (count, count))
+
+
+def fetch_all(server, tasks):
+    return [segment.data for segment in server.fetch(maps(*tasks))]
+
+
+def test_kept_files_leave_half_of_a_disks_share_to_responses(site):
+    site.register()
+    spills = [site.spill(task).read_bytes() for task in range(300)]
+    large = [site.spill(task, LARGE).read_bytes() for task in range(300, 303)]
+    with (
+        site.serve(launcher=("-c", LASTING_CACHE), preexec_fn=descriptor_limit(1024)) as server,
+        ExitStack() as stack,
+    ):
+        before = server.descriptors()
+        assert fetch_all(server, range(300)) == spills
+        assert 100 < server.descriptors() - before <= 1024 // 8  # a half for files, on two disks, halved
+        readers = [
+            stack.enter_context(stalled_reader(server, server.request(maps(300 + number % 3))))
+            for number in range(100)
+        ]
+        assert {reader.recv(12) for reader in readers} == {b"HTTP/1.1 200"}
+        assert read_to_end(readers[-1]).endswith(large[0])
+
+
+def test_a_change_to_any_of_a_thousand_kept_files_shows_at_once(site):
+    site.register()
+    files = [site.spill(task) for task in range(1000)]
+    with site.serve(launcher=("-c", LASTING_CACHE), preexec_fn=descriptor_limit(10_000)) as server:
+        before = server.descriptors()
+        assert fetch_all(server, range(1000)) == [file.read_bytes() for file in files]
+        assert server.descriptors() > before + 1000
+        files[900].unlink()
+        os.link(files[901], site.directory / "second")
+        files[902].symlink_to(files[902].rename(site.directory / "moved"))
+        new = site.spill(903, 500, seed="new").read_bytes()
+        assert server.get(maps(900)).status == 404
+        assert server.get(maps(901)).body == b"refused: HARDLINK\n"
+        assert server.get(maps(902)).body == b"refused: SYMLINK\n"
+        assert fetch_all(server, [903]) == [new]
+
+
+def test_a_thousand_kept_files_are_forgotten_and_closed_within_a_second(site):
+    files = [site.spill(task, disk=task % 2) for task in range(998)]
+    with site.faulty_server(preexec_fn=descriptor_limit(10_000)) as server:
+        assert fetch_all(server, range(998)) == [file.read_bytes() for file in files]
+        for file in files:  # which no stat of the data file shows
+            file.with_name("file.out.index").unlink()
+        let_caches_expire()
+        assert {server.get(maps(task)).status for task in range(998)} == {404}
+
+
+@pytest.mark.parametrize(("index_disk", "data_disk"), [(0, 1), (1, 0)])
+def test_a_maps_index_and_data_may_lie_on_different_disks(site, index_disk, data_disk):
+    near = [site.spill(disk, disk=disk).read_bytes() for disk in (0, 1)]
+    site.spill(2, disk=index_disk).unlink()
+    data = site.spill(2, disk=data_disk)
+    data.with_name("file.out.index").unlink()
+    with site.faulty_server() as server:
+        assert fetch_all(server, [0, 1, 2, 2]) == [*near, data.read_bytes(), data.read_bytes()]
+
+
+def test_a_refusal_on_the_first_disk_stands_though_the_second_has_a_good_copy(site):
+    site.spill(0), site.spill(1, disk=1)
+    for task, name in ((2, "file.out"), (3, "file.out.index")):
+        bad, good = (site.spill(task, disk=disk).with_name(name) for disk in (0, 1))
+        bad.unlink()
+        bad.symlink_to(good)
+    with site.faulty_server() as server:
+        for task in (2, 3):  # the first two maps open the job's directory on each disk
+            assert server.get(maps(0, 1, task)).body == b"refused: SYMLINK\n"
+
+
+@pytest.mark.parametrize("others", [(), (0, 99), (1, 3, 4, 50), range(0, 100, 2), range(100)])
+def test_closing_in_runs_spares_the_descriptors_in_between(others):
+    def child():
+        tasks = []
+        descriptors = Descriptors(SimpleNamespace(post=tasks.append), 100, 50)
+        fds = [os.open(os.devnull, os.O_RDONLY) for _ in range(100)]
+        descriptors.open.update(fds)
+        spared = {fds[number] for number in others}
+        for fd in set(fds) - spared:
+            descriptors.close_later(fd)
+        left = [set(fds)]
+        assert left[0] <= set(open_descriptors())
+        while tasks:
+            tasks.pop(0)()
+            left.append(set(open_descriptors()).intersection(fds))
+            assert descriptors.open == left[-1]
+            assert len(left[-2] - left[-1]) <= 32
+        return left[-1] == spared
+
+    assert in_child(child)
+
+
+def test_a_file_let_go_after_a_sweep_gets_a_sweep_of_its_own():
+    descriptors = Descriptors(SimpleNamespace(post=lambda task: task()), 100, 50)
+    for _ in range(2):
+        descriptors.close_later(fd := os.open(os.devnull, os.O_RDONLY))
+        with pytest.raises(OSError, match="Bad file descriptor"):
+            os.fstat(fd)
