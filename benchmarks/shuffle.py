@@ -60,6 +60,7 @@ class Case(NamedTuple):
 CASES = (
     Case("20 of 5,000 maps", 4 * KIB, range(5_000), batch=20),
     Case("20 of 5,000 maps, 1,000 reducers", 4 * KIB, range(10_000, 15_000), batch=20, reducers=1_000),
+    Case("20 of 20,000 maps", 4 * KIB, range(20_000, 40_000), batch=20),  # more than a worker keeps open
     Case("the same 20 maps", 4 * KIB, range(20), batch=20),
     Case("4 KiB", 4 * KIB, range(1)),
     Case("4 KiB, no keep-alive", 4 * KIB, range(1), keep_alive=False),
