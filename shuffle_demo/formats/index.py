@@ -42,9 +42,11 @@ def check_index(index: bytes | bytearray) -> None:
         raise FormatError("the index fails its checksum")
 
 
-def find_entry(index: bytes | bytearray, partition: int, data_size: int, first: int = 0) -> Entry:
-    """An entry that lies wholly inside the data file. `index` is checked, and starts at partition `first`."""
-    count = first + len(index) // ENTRY_SIZE
+def find_entry(
+    index: bytes | bytearray, partition: int, data_size: int, first: int = 0, end: int | None = None
+) -> Entry:
+    """An entry that lies wholly inside the data file. `index` is checked, and holds `first` up to `end`."""
+    count = first + len(index) // ENTRY_SIZE if end is None else end
     if not first <= partition < count:
         raise NoSuchPartition(f"reduce {partition} is out of range: the map has {count} partition(s)")
     offset, raw_length, part_length = entry = _ENTRY.unpack_from(index, (partition - first) * ENTRY_SIZE)

@@ -7,28 +7,36 @@ the same device, inode, size and ctime. Threads share this without a lock: a rac
 import os
 import struct
 import time
-from typing import NamedTuple
+from typing import NewType
 
-from shuffle_demo.formats.index import ENTRY_SIZE, check_index, check_index_size
+from shuffle_demo.formats.index import ENTRY_SIZE, Entry, check_index, check_index_size, find_entry
 from shuffle_demo.formats.writable import FormatError
 from shuffle_demo.store.files import Folder
 
 _WINDOW = 8  # entries kept of an index that is not kept whole; neighbouring reducers run at the same time
 _MAX_WHOLE = 64  # indexes kept whole, which serves the few maps that all reducers ask for at once
-_OVERHEAD = 400  # bytes that Python spends on each remembered index
+_OVERHEAD = 150  # bytes that Python spends on each remembered index
 _MAX_INLINE_SIZE = 256 << 10  # a larger index takes the event loop too long to check
 _LIFETIME = 60  # seconds after which all is forgotten, so that finished jobs make room
 
-_pack_identity = struct.Struct("QQqd").pack
+_IDENTITY = struct.Struct("QQqd")
+_SPAN = struct.Struct("II")  # the first partition kept, and the one after the last
+_SPAN_AT = -_SPAN.size - _IDENTITY.size
+
+# Some entries of a checked index, then their span and the file's identity. A tuple would take twice the room.
+Index = NewType("Index", bytes)
 
 
-class Index(NamedTuple):
-    """The entries of a checked index from partition `first` up to `end`."""
+def covers(index: Index, partition: int) -> bool:
+    """Whether this partition's entry is among those kept."""
+    first, end = _SPAN.unpack_from(index, _SPAN_AT)
+    return bool(first <= partition < end)
 
-    identity: bytes
-    first: int
-    end: int
-    table: bytes
+
+def entry_in(index: Index, partition: int, data_size: int) -> Entry:
+    """`find_entry`, for what `IndexCache.read` gave for this partition or what `covers` it."""
+    first, end = _SPAN.unpack_from(index, _SPAN_AT)
+    return find_entry(index, partition, data_size, first, end)
 
 
 class IndexCache:
@@ -36,7 +44,7 @@ class IndexCache:
 
     def __init__(self, capacity: int) -> None:
         self.capacity = capacity
-        self._known: dict[str, Index] = {}
+        self._known: dict[int, Index] = {}  # by the hash of its name; a clash costs one more read
         self._used, self._whole, self._expires = 0, 0, 0.0
 
     def expire(self, now: float) -> None:
@@ -46,10 +54,10 @@ class IndexCache:
 
     def read(self, folder: Folder, name: str, partition: int, wait: bool) -> Index:
         """The entries around `partition`, or the last ones if the index has no such partition."""
-        root, known = folder.root, self._known.get(name)
-        if known and known.first <= partition < known.end:
+        root, known = folder.root, self._known.get(hash(name))
+        if known and covers(known, partition):
             status = root.stat(name, wait=wait)
-            if _identity(status) == known.identity:
+            if known.endswith(_identity(status)):
                 root.policy.check(status, f"{root.path}/{name}")
                 return known
         file, status = folder.open(name, wait)
@@ -58,9 +66,9 @@ class IndexCache:
         first = min(partition, count - 1) // _WINDOW * _WINDOW
         end = min(first + _WINDOW, count)
         try:
-            if known and known.identity == identity:
+            if known and known.endswith(identity):
                 table = file.read(first * ENTRY_SIZE, (end - first) * ENTRY_SIZE, wait)
-                return self._remember(name, Index(identity, first, end, bytes(table)))
+                return self._remember(name, _pack(table, first, end, identity))
             check_index_size(size)
             if size > _MAX_INLINE_SIZE and not wait:
                 raise BlockingIOError
@@ -76,20 +84,24 @@ class IndexCache:
             and self._used + size <= self.capacity // 2
         ):
             first, end, self._whole = 0, count, self._whole + 1
-        index = Index(identity, first, end, bytes(table[first * ENTRY_SIZE : end * ENTRY_SIZE]))
+        index = _pack(table[first * ENTRY_SIZE : end * ENTRY_SIZE], first, end, identity)
         return self._remember(name, index) if trusted else index
 
     def _remember(self, name: str, index: Index) -> Index:
-        old = self._known.get(name)
-        growth = len(index.table) + (-len(old.table) if old else _OVERHEAD)
+        old = self._known.get(hash(name))
+        growth = len(index) + (-len(old) if old else _OVERHEAD)
         if self._used + growth <= self.capacity:
             self._used += growth
-            self._known[name] = index
+            self._known[hash(name)] = index
         return index
 
 
+def _pack(table: bytes | bytearray, first: int, end: int, identity: bytes) -> Index:
+    return Index(b"".join((table, _SPAN.pack(first, end), identity)))
+
+
 def _identity(status: os.stat_result) -> bytes:
-    return _pack_identity(status.st_dev, status.st_ino, status.st_size, status.st_ctime)
+    return _IDENTITY.pack(status.st_dev, status.st_ino, status.st_size, status.st_ctime)
 
 
 def _has_settled(status: os.stat_result) -> bool:

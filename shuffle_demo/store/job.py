@@ -7,13 +7,13 @@ from functools import partial
 from typing import TypeVarTuple
 
 from secureio import Policy, Refused
-from shuffle_demo.formats.index import Entry, find_entry
+from shuffle_demo.formats.index import Entry
 from shuffle_demo.formats.layout import DATA_NAME, INDEX_NAME, job_directory, map_directory
 from shuffle_demo.formats.writable import FormatError
 from shuffle_demo.protocol.signing import Signer
 from shuffle_demo.store.disk import Disk, Volume
 from shuffle_demo.store.files import File, Folder
-from shuffle_demo.store.indexes import Index, IndexCache
+from shuffle_demo.store.indexes import Index, IndexCache, covers, entry_in
 from shuffle_demo.store.registration import Registration
 from shuffle_demo.store.threads import NoAnswer, Result
 
@@ -87,7 +87,7 @@ class Job:
         if file and file.has_changed():
             del self._spills[map_id]
             file = None
-        if file and index and index.first <= partition < index.end:
+        if file and index and covers(index, partition):
             return _locate(map_id, partition, index, file)
         index, directory = None, map_directory(map_id)
         for disk in self._likely:
@@ -163,6 +163,6 @@ class Job:
 
 def _locate(map_id: str, partition: int, index: Index, file: File) -> tuple[Entry, File]:
     try:
-        return find_entry(index.table, partition, file.size, index.first), file
+        return entry_in(index, partition, file.size), file
     except FormatError as error:
         raise FormatError(f"{map_id}: {error}") from None
