@@ -7,7 +7,7 @@ from shuffle_demo.server.settings import Settings
 
 _OWN_DESCRIPTORS = 20  # the standard streams, the listener, the state directory and the event loop's
 _MIN_THREADS, _MIN_THREADS_A_DISK = 16, 4  # they only wait
-_MAX_KEPT = 8192  # a large job leaves some thousands of maps on a node
+_MAX_KEPT = 5000  # over 2 MiB of objects; a large job leaves some thousands of maps on a node
 
 
 class Shares(NamedTuple):
