@@ -321,7 +321,7 @@ def report(case, samples):
     medians = [Sample(*map(statistics.median, zip(*each, strict=True))) for each in samples.values()]
     cells.append(" / ".join(f"{each.cpu_us:,.0f}" for each in medians))
     cells.append(" / ".join(f"{each.p99_ms:.1f}" for each in medians))
-    cells.append(" / ".join(f"{each[-1].peak_mib:.0f}" for each in samples.values()))
+    cells.append(" / ".join(f"{each[-1].peak_mib:.1f}" for each in samples.values()))
     print(f"| {' | '.join(cells)} |", flush=True)
 
 
