@@ -37,11 +37,16 @@ class JobCache:
         self._state_threads, self._name_threads = state_threads, name_threads
         self._policies: dict[Registration, Policy] = {}
         self._users: dict[int | None, Registration] = {}  # by uid: the job that was last met with it
-        self.clear()
+        self._generation: tuple[dict[str, Job], Room] = {}, Room(folders_a_disk)
+        self._expires = 0.0
 
     def clear(self) -> None:
         """Forgets every job, which closes the files that no response is using."""
-        self._generation: tuple[dict[str, Job], Room] = {}, Room(self._folders_a_disk)
+        jobs, room = self._generation
+        room.has_expired = True
+        for job in jobs.values():
+            job.drop_files()
+        self._generation = {}, Room(self._folders_a_disk)
         self._expires = time.monotonic() + LIFETIME
 
     def expire(self, now: float) -> None:

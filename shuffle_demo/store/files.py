@@ -16,6 +16,7 @@ _STAY_SECONDS = 1  # bytes that were just read are taken to stay in memory this 
 _MAX_PROBE = 512 << 10  # beyond this, reading bytes to see that they are in memory costs more than a thread
 _ATIME_SECONDS = 24 * 3600 - 600  # relatime writes an access time that is a day old
 _MOMENT_SECONDS = 0.001  # a stat this young is not repeated
+_MAX_SIZE_IN_A_RUN = 16 << 20  # freeing a run of larger files could outlast the disk's timeout
 
 
 class Folder:
@@ -59,13 +60,17 @@ class File:
         )
 
     def __del__(self) -> None:
-        volume, fd = self.volume, self.fd
-        if not volume.is_local:  # each close asks the server, so each is timed alone
-            volume.threads.post(partial(volume.descriptors.close, fd))
-        elif monotonic() - self._seen < _MOMENT_SECONDS:
-            volume.descriptors.close(fd)
-        else:  # it may have been deleted since, and then the close frees its blocks
-            volume.descriptors.close_later(fd)
+        volume, fd, descriptors = self.volume, self.fd, self.volume.descriptors
+        if volume.is_local and monotonic() - self._seen < _MOMENT_SECONDS:
+            descriptors.close(fd)
+        elif (
+            volume.is_local and self.size <= _MAX_SIZE_IN_A_RUN and len(descriptors.open) <= descriptors.kept
+        ):
+            descriptors.close_later(fd)  # cheapest, but it holds its place in the share for longer
+        elif _closes_at_once(volume, fd):
+            descriptors.close(fd)
+        else:
+            volume.threads.post(partial(descriptors.close, fd))
 
     def has_changed(self) -> bool:
         """A write, chown, chmod, link, rename or unlink each move the ctime. Only a local disk is asked."""

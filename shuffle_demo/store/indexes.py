@@ -33,6 +33,11 @@ def covers(index: Index, partition: int) -> bool:
     return bool(first <= partition < end)
 
 
+def is_same_file(index: Index, other: Index) -> bool:
+    """Whether both were read from one file, with no change in between."""
+    return index.endswith(other[-_IDENTITY.size :])
+
+
 def entry_in(index: Index, partition: int, data_size: int) -> Entry:
     """`find_entry`, for what `IndexCache.read` gave for this partition or what `covers` it."""
     first, end = _SPAN.unpack_from(index, _SPAN_AT)

@@ -13,7 +13,7 @@ from shuffle_demo.formats.writable import FormatError
 from shuffle_demo.protocol.signing import Signer
 from shuffle_demo.store.disk import Disk, Volume
 from shuffle_demo.store.files import File, Folder
-from shuffle_demo.store.indexes import Index, IndexCache, covers, entry_in
+from shuffle_demo.store.indexes import Index, IndexCache, covers, entry_in, is_same_file
 from shuffle_demo.store.registration import Registration
 from shuffle_demo.store.threads import NoAnswer, Result
 
@@ -28,10 +28,10 @@ _Arguments = TypeVarTuple("_Arguments")
 
 
 class Room:
-    """Counts the directories that jobs keep open on each disk, up to `limit`."""
+    """Counts the directories that jobs keep open on each disk, up to `limit`. It expires with them."""
 
     def __init__(self, limit: int) -> None:
-        self._limit = limit
+        self._limit, self.has_expired = limit, False
         self._taken: Counter[Disk] = Counter()
 
     def take(self, disk: Disk) -> bool:
@@ -74,47 +74,55 @@ class Job:
         """
         if found := self.segment_now(map_id, partition):
             return found
-        _, file = self._spills.get(map_id, _NOT_KEPT)
+        known, file = self._spills.get(map_id, _NOT_KEPT)
         directory = map_directory(map_id)
         index = await self._search(self._indexes.read, f"{directory}/{INDEX_NAME}", partition)
-        if not file:
+        if not (known and file and is_same_file(index, known)):
             file, _ = await self._search(Folder.open, f"{directory}/{DATA_NAME}")
         return self._keep(map_id, partition, index, file)
 
     def segment_now(self, map_id: str, partition: int) -> tuple[Entry, File] | None:
-        """`segment` without its coroutines, which add a fifth. None leaves a wait or an OSError to it."""
-        index, file = self._spills.get(map_id, _NOT_KEPT)
-        if file and file.has_changed():
+        """`segment` without its coroutines, which add a fifth. None leaves a wait or a failure to it."""
+        known, kept = self._spills.get(map_id, _NOT_KEPT)
+        if kept and kept.has_changed():
             del self._spills[map_id]
-            file = None
-        if file and index and covers(index, partition):
-            return _locate(map_id, partition, index, file)
-        index, directory = None, map_directory(map_id)
+            known = kept = None
+        if known and kept and covers(known, partition):
+            return _locate(map_id, partition, known, kept)
+        directory = map_directory(map_id)
+        if not (index := self._search_now(self._indexes.read, f"{directory}/{INDEX_NAME}", partition)):
+            return None
+        if known and kept and is_same_file(index, known):  # if not, the map may have been written anew
+            return self._keep(map_id, partition, index, kept)
+        opened = self._search_now(Folder.open, f"{directory}/{DATA_NAME}")
+        return self._keep(map_id, partition, index, opened[0]) if opened else None
+
+    def drop_files(self) -> None:
+        """Lets go of the kept files. A request that waits for another disk may hold this job for long."""
+        self._spills.clear()
+
+    def _keep(self, map_id: str, partition: int, index: Index, file: File) -> tuple[Entry, File]:
+        descriptors = file.volume.descriptors
+        if len(descriptors.open) <= descriptors.kept and not self._room.has_expired:
+            self._spills[map_id] = index, file
+        return _locate(map_id, partition, index, file)
+
+    def _search_now(
+        self, step: Callable[[Folder, str, *_Arguments, bool], Result], name: str, *arguments: *_Arguments
+    ) -> Result | None:
         for disk in self._likely:
             folder = self._folders.get(disk)
             if not (folder and folder.volume.is_local) or disk.threads.silent_seconds:
                 break
             try:
-                index = index or self._indexes.read(folder, f"{directory}/{INDEX_NAME}", partition, False)
+                return step(folder, name, *arguments, False)
             except FileNotFoundError:
-                pass
+                continue
+            except Refused:
+                raise
             except OSError:
                 break
-            try:
-                file = file or folder.open(f"{directory}/{DATA_NAME}", False)[0]
-            except FileNotFoundError:
-                pass
-            except OSError:
-                break
-            if index and file:
-                return self._keep(map_id, partition, index, file)
         return None
-
-    def _keep(self, map_id: str, partition: int, index: Index, file: File) -> tuple[Entry, File]:
-        descriptors = file.volume.descriptors
-        if len(descriptors.open) <= descriptors.kept:
-            self._spills[map_id] = index, file
-        return _locate(map_id, partition, index, file)
 
     async def _search(
         self, step: Callable[[Folder, str, *_Arguments, bool], Result], name: str, *arguments: *_Arguments

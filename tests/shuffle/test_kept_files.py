@@ -2,15 +2,19 @@
 
 import os
 import resource
+import time
 from contextlib import ExitStack
 from types import SimpleNamespace
 
 import pytest
 
 from shuffle_demo.store.descriptors import Descriptors
+from shuffle_demo.store.files import File
 from tests.guard.kernels import open_descriptors
-from tests.shuffle.sites import LARGE, let_caches_expire, maps, read_to_end, stalled_reader
-from tests.support.processes import in_child
+from tests.shuffle.fuse import FuseDisk
+from tests.shuffle.sites import LARGE, MIB, let_caches_expire, maps, read_to_end, stalled_reader
+from tests.support.processes import in_child, wait_until
+from tests.support.shuffle import JOB, write_spill
 
 # The real server, with a cache that outlasts the test, so that a slow machine cannot hide what it holds.
 LASTING_CACHE = """
@@ -19,6 +23,10 @@ from shuffle_demo.cli.main import main
 from shuffle_demo.store import cache
 cache.LIFETIME = 3600
 sys.exit(main(sys.argv[1:]))
+"""
+AUDITED = """
+import os, sys
+sys.addaudithook(lambda event, _: event == "secureio.refused" and os.write(2, b"audited\\n"))
 """
 
 
@@ -95,6 +103,82 @@ def test_a_refusal_on_the_first_disk_stands_though_the_second_has_a_good_copy(si
     with site.faulty_server() as server:
         for task in (2, 3):  # the first two maps open the job's directory on each disk
             assert server.get(maps(0, 1, task)).body == b"refused: SYMLINK\n"
+
+
+@pytest.mark.parametrize("count", [30_000, 10_000], ids=["in a thread", "on the loop"])
+def test_a_new_index_is_never_applied_to_a_kept_file(site, count):
+    site.register()
+    old, new, *_ = (
+        write_spill(site.disks[0], "alice", JOB, task, [[(b"%d" % number, value)] for number in range(count)])
+        for task, value in enumerate([b"the old value", b"new", b""])
+    )
+    time.sleep(0.05)  # an index younger than a tick is not remembered
+    settings = {"mapreduce.reduce.shuffle.indexcache.mb": 1}
+    with site.serve(settings, launcher=("-c", LASTING_CACHE)) as server:
+        assert server.fetch(maps(1, 2))  # these leave no room for another whole index
+        assert list(server.fetch(maps(0))[0].records()) == [(b"0", b"the old value")]
+        old.parent.rename(site.directory / "moved")  # which leaves the data file's ctime as it is
+        new.parent.rename(old.parent)
+        assert list(server.fetch(maps(0), 9)[0].records()) == [(b"9", b"new")]
+
+
+@pytest.mark.parametrize("name", ["file.out", "file.out.index"])
+def test_a_refusal_is_audited_once(site, name):
+    site.register()
+    site.spill(0)
+    data = site.spill(1)
+    os.link(data.with_name(name), site.directory / "second")
+    time.sleep(0.05)
+    data.with_name("file.out.index").read_bytes()  # so that the event loop may read it
+    with site.serve(launcher=("-c", AUDITED + LASTING_CACHE)) as server:
+        assert server.get(maps(0, 1)).status == 403
+        server.wait_for_log(" 403 ")
+        assert server.log().count("audited") == 1
+
+
+@pytest.mark.root
+def test_a_request_that_waits_for_one_disk_holds_no_kept_file_of_another(site):
+    site.register()
+    spills = [site.spill(task).read_bytes() for task in range(100)]
+    site.spill(100, disk=1)
+    settings = {"secureio.shuffle.disk-timeout": 60}
+    with FuseDisk(site.disks[1]) as disk, site.serve(settings, preexec_fn=disk.join) as server:
+        before = server.descriptors()
+        with disk.hung(), server.connect() as connection:
+            connection.sendall(server.request(maps(*range(101))))
+            assert fetch_all(server, range(100)) == spills
+            wait_until(lambda: server.descriptors() < before + 10, "the kept files are closed")
+
+
+@pytest.mark.parametrize(
+    ("size", "kept", "deleted", "way"),
+    [
+        (100, 1, False, "in a run"),
+        (100, 0, False, "at once"),  # or closes that queue behind slow reads would use up the disk's share
+        (100, 0, True, "alone"),
+        (100 * MIB, 1, False, "at once"),
+        (100 * MIB, 1, True, "alone"),  # a run of these could outlast the disk's timeout
+    ],
+)
+def test_how_a_file_is_closed(tmp_path, size, kept, deleted, way):
+    ways = []
+    volume = SimpleNamespace(is_local=True, keeps_atime=False)
+    volume.disk = SimpleNamespace(volume=volume)
+    volume.threads = SimpleNamespace(post=lambda _: ways.append("alone"))
+    volume.descriptors = SimpleNamespace(
+        open=set(),
+        kept=kept,
+        close=lambda _: ways.append("at once"),
+        close_later=lambda _: ways.append("in a run"),
+    )
+    with (tmp_path / "file").open("wb") as stream:
+        stream.truncate(size)
+        file = File(volume, stream.fileno(), os.fstat(stream.fileno()))
+        if deleted:
+            os.unlink(stream.name)
+        time.sleep(0.01)
+        del file
+    assert ways == [way]
 
 
 @pytest.mark.parametrize("others", [(), (0, 99), (1, 3, 4, 50), range(0, 100, 2), range(100)])
