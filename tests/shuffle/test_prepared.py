@@ -19,7 +19,7 @@ def file(tmp_path, monkeypatch):
     with open(os.devnull, "wb") as sink:
         threads = SimpleNamespace(silent_seconds=0, post=lambda task: task())
         volume = SimpleNamespace(disk=SimpleNamespace(sink=sink.fileno()), is_local=True, keeps_atime=False)
-        volume.threads, volume.descriptors = threads, Descriptors(threads, 1, 0)
+        volume.threads, volume.descriptors = threads, Descriptors(threads, 1, 1)
         yield files.File(volume, fd, os.fstat(fd))
 
 
