@@ -134,9 +134,10 @@ class Responder:
         job = await self._jobs.job(query.job)
         if job is None:
             raise FormatError("the job was unregistered")
-        entry, file = await job.segment(frame.map_id, query.reduce)
+        map_id, reduce = frame.map_id, query.reduce
+        entry, file = job.segment_now(map_id, reduce) or await job.segment(map_id, reduce)
         if entry != frame.entry:
-            raise FormatError(f"{frame.map_id} changed after its length was sent")
+            raise FormatError(f"{map_id} changed after its length was sent")
         return file
 
 

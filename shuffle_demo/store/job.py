@@ -66,23 +66,23 @@ class Job:
     async def segment(self, map_id: str, partition: int) -> tuple[Entry, File]:
         """Where a map's output for one reducer lies, in a data file that has been checked.
 
+        This always looks the index up, so try `segment_now` first.
+
         Raises:
             Refused: The guard refused the index, the data file or the job's directory.
             FormatError: The index is corrupt, or does not fit the data file.
             NoSuchPartition: The job has fewer reducers.
             OSError: No disk gave the files. An errno in `TRY_AGAIN` means that one may yet.
         """
-        if found := self.segment_now(map_id, partition):
-            return found
         known, file = self._spills.get(map_id, _NOT_KEPT)
         directory = map_directory(map_id)
         index = await self._search(self._indexes.read, f"{directory}/{INDEX_NAME}", partition)
-        if not (known and file and is_same_file(index, known)):
+        if not (known and file and is_same_file(index, known)) or file.has_changed():
             file, _ = await self._search(Folder.open, f"{directory}/{DATA_NAME}")
         return self._keep(map_id, partition, index, file)
 
     def segment_now(self, map_id: str, partition: int) -> tuple[Entry, File] | None:
-        """`segment` without its coroutines, which add a fifth. None leaves a wait or a failure to it."""
+        """`segment` from the kept files and the kernel's cache. None leaves a wait or a failure to it."""
         known, kept = self._spills.get(map_id, _NOT_KEPT)
         if kept and kept.has_changed():
             del self._spills[map_id]
