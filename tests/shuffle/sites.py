@@ -2,6 +2,7 @@
 
 import os
 import random
+import resource
 import socket
 import time
 from contextlib import contextmanager
@@ -56,6 +57,10 @@ class Site:
             yield server
             assert [segment.data for segment in server.fetch(maps(999))] == [good]
             wait_until(lambda: server.descriptors() == before, "the descriptors are closed")
+
+
+def descriptor_limit(count):
+    return lambda: resource.setrlimit(resource.RLIMIT_NOFILE, (count, count))
 
 
 def stalled_reader(server, request):

@@ -19,7 +19,17 @@ import pytest
 from shuffle_demo import FetchError, ShuffleClient
 from shuffle_demo.formats.index import MAX_PARTITIONS, encode_index
 from tests.guard.kernels import degrade
-from tests.shuffle.sites import KEEP, LARGE, MAP, MIB, let_caches_expire, maps, read_to_end, stalled_reader
+from tests.shuffle.sites import (
+    KEEP,
+    LARGE,
+    MAP,
+    MIB,
+    descriptor_limit,
+    let_caches_expire,
+    maps,
+    read_to_end,
+    stalled_reader,
+)
 from tests.support.processes import wait_until
 from tests.support.shuffle import JOB, SECRET, read_reply
 
@@ -256,10 +266,7 @@ def test_max_connections_gives_429_and_the_client_waits(site, workers):
 def test_a_low_descriptor_limit_gives_429_and_whole_responses(site):
     segment = b"".join(site.spill(task, 50_000).read_bytes() for task in range(20))[-50_000:]
 
-    def limit():
-        resource.setrlimit(resource.RLIMIT_NOFILE, (64, 64))
-
-    with site.faulty_server(LONG_KEEP_ALIVE, preexec_fn=limit) as server, ExitStack() as stack:
+    with site.faulty_server(LONG_KEEP_ALIVE, preexec_fn=descriptor_limit(64)) as server, ExitStack() as stack:
         connections = [stack.enter_context(server.connect()) for _ in range(100)]
         for connection in connections:
             connection.sendall(server.request(maps(*range(20)), extra=KEEP))

@@ -1,18 +1,26 @@
 """Data files that stay open between requests: how many, for how long, and how they are closed."""
 
 import os
-import resource
 import time
 from contextlib import ExitStack
 from types import SimpleNamespace
 
 import pytest
 
+from shuffle_demo.server.shares import share_out
 from shuffle_demo.store.descriptors import Descriptors
 from shuffle_demo.store.files import File
 from tests.guard.kernels import open_descriptors
 from tests.shuffle.fuse import FuseDisk
-from tests.shuffle.sites import LARGE, MIB, let_caches_expire, maps, read_to_end, stalled_reader
+from tests.shuffle.sites import (
+    LARGE,
+    MIB,
+    descriptor_limit,
+    let_caches_expire,
+    maps,
+    read_to_end,
+    stalled_reader,
+)
 from tests.support.processes import in_child, wait_until
 from tests.support.shuffle import JOB, write_spill
 
@@ -28,10 +36,6 @@ AUDITED = """
 import os, sys
 sys.addaudithook(lambda event, _: event == "secureio.refused" and os.write(2, b"audited\\n"))
 """
-
-
-def descriptor_limit(count):
-    return lambda: resource.setrlimit(resource.RLIMIT_NOFILE, (count, count))
 
 
 def fetch_all(server, tasks):
@@ -55,6 +59,13 @@ def test_kept_files_leave_half_of_a_disks_share_to_responses(site):
         ]
         assert {reader.recv(12) for reader in readers} == {b"HTTP/1.1 200"}
         assert read_to_end(readers[-1]).endswith(large[0])
+
+
+@pytest.mark.parametrize("descriptors", [21_000, 65_536, 1 << 20])
+def test_a_higher_descriptor_limit_does_not_grow_the_cache(descriptors):
+    settings = SimpleNamespace(max_connections=0, max_threads=0, index_cache_bytes=MIB)
+    shares = share_out(settings, descriptors, disks=4, workers=1)
+    assert (4 * shares.kept_a_disk, 4 * shares.folders_a_disk) == (5000, 256)
 
 
 def test_a_change_to_any_of_a_thousand_kept_files_shows_at_once(site):
